@@ -1,0 +1,203 @@
+//! The seam between the library and a device. Users need this module only to write a backend, or for raw streams.
+//!
+//! A backend validates nothing that core can: ranges, lengths, grids, devices and hazards are checked above it.
+
+mod code;
+mod memory;
+mod stepper;
+
+pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
+pub use memory::{ALIGNMENT, Address, Attempt, Region, Word};
+pub use stepper::Stepper;
+
+use std::sync::Arc;
+
+use crate::{Access, Event, EventKind, Grid, Idle, PriorityRange, Result, Stream, StreamOptions};
+pub use crate::{backoff::Backoff, user_code::contain};
+
+/// What a device says about itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Its number on this machine.
+    pub ordinal: usize,
+    /// Its product name.
+    pub name: String,
+    /// Its memory, in bytes.
+    pub memory: usize,
+    /// The priorities that its streams can have.
+    pub priorities: PriorityRange,
+}
+
+impl DeviceInfo {
+    /// Describes a device.
+    pub fn new(ordinal: usize, name: String, memory: usize, priorities: PriorityRange) -> Self {
+        Self { ordinal, name, memory, priorities }
+    }
+}
+
+impl std::fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (device {})", self.name, self.ordinal)
+    }
+}
+
+/// One open device: its types, and its few raw operations.
+///
+/// Operations that take a stream are ordered on it, and return before they run.
+///
+/// # Safety
+///
+/// The safe layer rests on these promises:
+/// - Streams and events keep the order that [`Stream`] and [`Event`] describe, the legacy default stream's included.
+/// - An event is done only when the work before it has finished, and its writes are visible to the host.
+/// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will.
+/// - Allocations are disjoint, aligned to [`ALIGNMENT`], and valid until freed. A pinned [`Address`] is a host pointer.
+/// - Each operation touches only the memory that it is given, and a call that fails has submitted nothing.
+/// - A held stream does not go on until its gate is opened or dropped.
+pub unsafe trait Backend: Send + Sync + Sized + 'static {
+    /// A raw stream.
+    type Stream: Stream<Event = Self::Event>;
+    /// A raw event.
+    type Event: Event;
+    /// A loaded kernel. It is dropped only when no launch of it is in flight, and that may block.
+    type Function: Send + Sync + 'static;
+    /// A gate, made shut. Dropping it opens it.
+    type Gate: Send + Sync + 'static;
+    /// A captured graph. It may be dropped while it runs.
+    type Graph: Send + 'static;
+
+    /// How many devices there are. With no driver or no device, an error that says so.
+    fn device_count() -> Result<usize>;
+
+    /// Opens the device with this ordinal.
+    fn open(ordinal: usize) -> Result<Self>;
+
+    /// Describes the device.
+    fn info(&self) -> &DeviceInfo;
+
+    /// The device's fault, if it has one. Never blocks.
+    fn check(&self) -> Result<()>;
+
+    /// A new stream, or a handle to the legacy default stream if that kind is asked for.
+    fn stream(&self, options: &StreamOptions) -> Result<Self::Stream>;
+
+    /// A new event.
+    fn event(&self, kind: EventKind) -> Result<Self::Event>;
+
+    /// A new gate.
+    fn gate(&self) -> Result<Self::Gate>;
+
+    /// Stalls `stream` until `gate` is open. Both must be of this device.
+    fn hold(&self, stream: &Self::Stream, gate: &Self::Gate) -> Result<()>;
+
+    /// Opens `gate` for good.
+    fn open_gate(&self, gate: &Self::Gate);
+
+    /// Uninitialised device memory, usable by work that follows this point of `stream`. `bytes` is not zero.
+    fn alloc(&self, stream: &Self::Stream, bytes: usize, attempt: Attempt) -> Result<Address>;
+
+    /// Frees device memory in `stream`'s order, or without one, now. Never blocks.
+    ///
+    /// # Safety
+    /// - `address` and `bytes` are those of a live device allocation of this device.
+    /// - Every access to it is ordered before this point of `stream`; without one, it has finished.
+    unsafe fn free(&self, stream: Option<&Self::Stream>, address: Address, bytes: usize);
+
+    /// Uninitialised pinned memory that every device can copy from and to. `bytes` is not zero.
+    fn alloc_pinned(&self, bytes: usize, attempt: Attempt) -> Result<Address>;
+
+    /// Frees pinned memory. It may block.
+    ///
+    /// # Safety
+    /// - `address` and `bytes` are those of a live pinned allocation of this device.
+    /// - Every access to it has finished.
+    unsafe fn free_pinned(&self, address: Address, bytes: usize);
+
+    /// Writes `count` copies of `word` at `address`.
+    ///
+    /// # Safety
+    /// - The range is device memory of this device, aligned to the word, and not empty.
+    /// - It stays allocated, and no conflicting access is unordered with this one.
+    unsafe fn fill(&self, stream: &Self::Stream, address: Address, word: Word, count: usize) -> Result<()>;
+
+    /// Copies `bytes`.
+    ///
+    /// # Safety
+    /// - The ranges are disjoint and not empty, and at least one is device memory of this device.
+    /// - They stay allocated, and no conflicting access is unordered with these.
+    unsafe fn copy(
+        &self,
+        stream: &Self::Stream,
+        from: Region<'_, Self>,
+        to: Region<'_, Self>,
+        bytes: usize,
+    ) -> Result<()>;
+
+    /// Loads the body of `code` that this backend can run. It may block.
+    fn load(&self, code: &KernelCode) -> Result<(Self::Function, KernelLimits)>;
+
+    /// Launches a kernel. `words` holds its arguments, as [`ParamKind`] describes.
+    ///
+    /// # Safety
+    /// - `function` is of this device, and `grid` and `words` meet its definition and its limits.
+    /// - The slices stay allocated, and no conflicting access is unordered with theirs.
+    unsafe fn launch(&self, stream: &Self::Stream, function: &Self::Function, grid: &Grid, words: &[u64])
+    -> Result<()>;
+
+    /// Builds a graph from what `submit` puts on `origin` and on streams forked from it, and runs none of it.
+    ///
+    /// A backend without graphs gives `None` and does not call `submit`: core then submits again for each replay.
+    fn capture(&self, origin: &Self::Stream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<Self::Graph>> {
+        let _ = (origin, submit);
+        Ok(None)
+    }
+
+    /// Runs a graph from [`capture`](Self::capture).
+    ///
+    /// # Safety
+    /// - The duties of each operation in the graph hold again.
+    unsafe fn replay(&self, stream: &Self::Stream, graph: &mut Self::Graph) -> Result<()>;
+
+    /// Gives unused device memory back to the system. It may block.
+    fn trim(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The device memory that the backend holds, in use or kept for reuse, if it keeps any.
+    fn reserved(&self) -> Option<usize> {
+        None
+    }
+
+    /// The schedule, if work runs only when the host lets it.
+    fn stepper(&self) -> Option<Arc<dyn Stepper>> {
+        None
+    }
+
+    /// Calls `submit`, which submits the operation `name`. For profilers.
+    #[inline]
+    fn annotate<R>(&self, name: &str, submit: impl FnOnce() -> R) -> R {
+        let _ = name;
+        submit()
+    }
+
+    /// The host is about to touch pinned memory. For backends that check accesses on their own.
+    fn begin_host_access(&self, address: Address, bytes: usize, access: Access) -> Result<()> {
+        let _ = (address, bytes, access);
+        Ok(())
+    }
+
+    /// Ends an access that [`begin_host_access`](Self::begin_host_access) accepted.
+    fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
+        let _ = (address, bytes, access);
+    }
+}
+
+/// Blocks until `is_done` says yes or fails. It spins briefly, then sleeps between polls.
+pub fn poll_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let backoff = Backoff::new(Idle::Sleep);
+    while !is_done()? {
+        backoff.pause();
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! How often to poll something that cannot wake us.
+
+use std::time::{Duration, Instant};
+
+/// What a thread does while it waits for the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Idle {
+    /// Spin for some microseconds, then sleep between polls. A long wait ends a few percent late.
+    #[default]
+    Sleep,
+    /// Poll without pause: the lowest latency, for a whole core.
+    Spin,
+}
+
+/// Covers the round trip of a short kernel. Loom has no time, so it skips this.
+pub(crate) const SPIN: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 30 });
+/// A nap is this fraction of the time waited so far, which bounds the relative delay.
+const NAP_DIVISOR: u32 = 32;
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// The pauses of one wait.
+#[derive(Debug)]
+pub struct Backoff {
+    idle: Idle,
+    since: Instant,
+}
+
+impl Backoff {
+    /// Starts a wait now.
+    pub fn new(idle: Idle) -> Self {
+        Self { idle, since: Instant::now() }
+    }
+
+    /// Pauses before the next poll. `Thread::unpark` cuts the pause short.
+    pub fn pause(&self) {
+        match self.nap() {
+            Some(nap) => std::thread::park_timeout(nap),
+            None => std::hint::spin_loop(),
+        }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.since = Instant::now();
+    }
+
+    pub(crate) fn waited(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    /// How long to sleep now; `None` to keep spinning.
+    pub(crate) fn nap(&self) -> Option<Duration> {
+        let waited = self.waited();
+        (self.idle == Idle::Sleep && waited >= SPIN).then(|| (waited / NAP_DIVISOR).min(LONGEST_NAP))
+    }
+}

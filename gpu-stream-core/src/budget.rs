@@ -1,0 +1,116 @@
+//! A cap on the bytes of copies in flight.
+
+use std::{collections::VecDeque, fmt};
+
+use crate::{Error, Event, Result, sync::Mutex};
+
+/// Keeps the bytes in flight on one stream within a limit.
+///
+/// A [`Queue`](crate::Queue) has one built in: see [`StreamOptions::copy_budget`](crate::StreamOptions::copy_budget).
+/// For a raw stream, get an [`Admission`], submit the copy, and hand over an event recorded after it
+/// (in an `Arc`, if it is not `Clone`). One oversize copy is admitted when nothing is in flight.
+pub struct CopyBudget<E> {
+    limit: usize,
+    ledger: Mutex<Ledger<E>>,
+}
+
+struct Ledger<E> {
+    /// Admitted bytes: those of `copies`, and those of admissions not yet handed over.
+    bytes: usize,
+    copies: VecDeque<(usize, E)>,
+    /// How many copies have left the front, so that a poll made without the lock can tell whether it is stale.
+    ended: u64,
+}
+
+impl<E: Event + Clone> CopyBudget<E> {
+    /// A budget of `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ledger: Mutex::new(Ledger { bytes: 0, copies: VecDeque::new(), ended: 0 }) }
+    }
+
+    /// The bytes that were admitted and have neither finished nor failed.
+    pub fn in_flight(&self) -> usize {
+        self.reclaim();
+        self.ledger.lock().bytes
+    }
+
+    /// Whether a copy of `bytes` would be admitted now.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.fits(self.in_flight(), bytes)
+    }
+
+    /// Takes `bytes` from the budget, or gives [`Error::OverBudget`].
+    pub fn try_admit(&self, bytes: usize) -> Result<Admission<'_, E>> {
+        self.reclaim();
+        let mut ledger = self.ledger.lock();
+        if !self.fits(ledger.bytes, bytes) {
+            return Err(Error::OverBudget { bytes, in_flight: ledger.bytes, budget: self.limit });
+        }
+        ledger.bytes += bytes;
+        Ok(Admission { budget: self, bytes })
+    }
+
+    /// The event of the copy whose end makes room for `bytes`; `None` if there is none to wait for.
+    pub fn blocker(&self, bytes: usize) -> Option<E> {
+        self.reclaim();
+        let ledger = self.ledger.lock();
+        let mut left = ledger.bytes;
+        let needed = ledger.copies.iter().take_while(|(size, _)| {
+            let is_needed = !self.fits(left, bytes);
+            left -= size;
+            is_needed
+        });
+        needed.last().map(|(_, event)| event.clone())
+    }
+
+    fn fits(&self, in_flight: usize, bytes: usize) -> bool {
+        in_flight == 0 || bytes == 0 || in_flight.checked_add(bytes).is_some_and(|total| total <= self.limit)
+    }
+
+    fn reclaim(&self) {
+        loop {
+            let ledger = self.ledger.lock();
+            let (Some((bytes, event)), ended) = (ledger.copies.front().cloned(), ledger.ended) else { return };
+            drop(ledger);
+            // A copy that failed is no longer in flight either.
+            if matches!(event.peek(), Ok(false)) {
+                return;
+            }
+            let mut ledger = self.ledger.lock();
+            if ledger.ended == ended {
+                ledger.ended += 1;
+                ledger.bytes -= bytes;
+                let finished = ledger.copies.pop_front();
+                drop((ledger, finished));
+            }
+        }
+    }
+}
+
+impl<E> fmt::Debug for CopyBudget<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CopyBudget").field("limit", &self.limit).finish_non_exhaustive()
+    }
+}
+
+/// Room for one copy. Dropping it gives the room back.
+#[derive(Debug)]
+#[must_use = "dropping the admission gives the room back"]
+pub struct Admission<'a, E> {
+    budget: &'a CopyBudget<E>,
+    bytes: usize,
+}
+
+impl<E> Admission<'_, E> {
+    /// Keeps the room until `event` is done.
+    pub fn until(self, event: E) {
+        self.budget.ledger.lock().copies.push_back((self.bytes, event));
+        std::mem::forget(self);
+    }
+}
+
+impl<E> Drop for Admission<'_, E> {
+    fn drop(&mut self) {
+        self.budget.ledger.lock().bytes -= self.bytes;
+    }
+}

@@ -1,0 +1,112 @@
+//! Callbacks and tokens, the same for queues and for raw streams.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use super::{Backlog, Job, Lane, Reactor};
+use crate::{Event, EventKind, Result, Stream, Token, traits::Known, user_code::Awaited};
+
+/// One stream's FIFO of callbacks.
+#[allow(missing_debug_implementations, reason = "not reachable by name")]
+pub struct Callbacks {
+    reactor: Reactor,
+    lane: Arc<Lane>,
+}
+
+impl Callbacks {
+    pub(crate) fn new(reactor: &Reactor) -> Self {
+        Self { reactor: reactor.clone(), lane: reactor.hub().lane() }
+    }
+
+    fn push(&self, event: Arc<dyn Event>, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        self.lane.push(event.clone(), move |outcome| {
+            // Running a callback is the program's observation of the work; the lane's polling is not.
+            let outcome = outcome.and_then(|()| event.is_done().map(drop));
+            drop(event);
+            callback(outcome);
+        });
+    }
+}
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait HasCallbacks {
+        fn callbacks(&self) -> &Callbacks;
+
+        /// An event for all that was submitted so far, which nobody records again.
+        fn snapshot(&self, call: &'static str) -> Result<Arc<dyn Event>>;
+    }
+}
+
+/// A stream that can tell the host when its work has finished: a [`Queue`](crate::Queue), or a raw
+/// stream in a [`Watched`](crate::Watched).
+///
+/// Each callback runs exactly once, after its work, in the order given and never two at a time. It does
+/// not stall the stream. It may submit work, block on the device and drop anything; blocking on a pool,
+/// a host task or other callbacks is refused. Its panic is contained: see [`Reactor::take_panics`].
+pub trait Completions: Stream + sealed::HasCallbacks {
+    /// A token for all that was submitted so far, and nothing later.
+    fn token(&self) -> Result<Token>;
+
+    /// Calls `submit`, and gives a token whose [`elapsed`](Token::elapsed) is the device time of what it submitted here.
+    fn timed(&self, submit: impl FnOnce() -> Result<()>) -> Result<Token> {
+        let (start, end) = (self.event(EventKind::Timing)?, self.event(EventKind::Timing)?);
+        self.record(&start)?;
+        submit()?;
+        self.record(&end)?;
+        Ok(self.token()?.timed_by(move || end.elapsed_since(&start)))
+    }
+
+    /// Runs `callback` after all that was submitted so far. Any failure, of this call too, goes to the callback.
+    fn notify(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let event = self.snapshot("a callback").unwrap_or_else(|error| Arc::new(Known(Err(error))));
+        self.callbacks().push(event, callback);
+    }
+
+    /// Takes over an event that the caller recorded, and runs `callback` after it, in this stream's FIFO.
+    fn notify_after(&self, event: Self::Event, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        self.callbacks().push(Arc::new(event), callback);
+    }
+
+    /// Notes in `job` when the stream gets here, that is, when the work submitted next can begin.
+    fn mark_start(&self, job: &Job) {
+        let job = job.clone();
+        self.notify(move |outcome| job.start(outcome));
+    }
+
+    /// Holds `job` open until the stream gets here.
+    fn fence(&self, job: &Job) {
+        let job = job.clone();
+        self.notify(move |outcome| job.note(outcome));
+    }
+
+    /// Whether this stream has callbacks that have not finished, ready or not.
+    fn has_work(&self) -> bool {
+        self.callbacks().lane.has_work()
+    }
+
+    /// [`Reactor::reap`] for this stream's callbacks alone.
+    fn reap(&self, deadline: Instant) -> Backlog {
+        let Callbacks { reactor, lane } = self.callbacks();
+        reactor.hub().reap(deadline, |deadline| lane.drain(deadline));
+        Backlog::of(lane.has_work())
+    }
+
+    /// Blocks until the callbacks given so far have run. [`Stream::synchronize`] waits for the device alone.
+    fn synchronize_callbacks(&self) -> Result<()> {
+        let Callbacks { reactor, lane } = self.callbacks();
+        let reached = Arc::new(AtomicBool::new(false));
+        let (flag, waiter) = (reached.clone(), std::thread::current());
+        lane.push(Arc::new(Known(Ok(()))), move |_| {
+            flag.store(true, Ordering::Release);
+            waiter.unpark();
+        });
+        reactor.hub().block("waiting for callbacks", Awaited::Host, || Ok(reached.load(Ordering::Acquire)))
+    }
+}

@@ -1,0 +1,84 @@
+//! A piece of work that spans several submissions or streams.
+
+use std::{fmt, sync::Arc, time::Instant};
+
+use crate::{
+    Result,
+    sync::Mutex,
+    user_code::{UserCode, contain_and_warn},
+};
+
+/// Stays open until all its handles are dropped and every stream has passed its fences.
+///
+/// See [`Completions::fence`](crate::Completions::fence) and [`Completions::mark_start`](crate::Completions::mark_start).
+#[derive(Clone)]
+pub struct Job(Arc<Open>);
+
+/// When the host learned that a [`Job`] began and ended. For device times, use a timed token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobTimes {
+    /// When the first start marker was reached, if there was one.
+    pub started: Option<Instant>,
+    /// When the job closed.
+    pub finished: Instant,
+}
+
+type OnClose = Box<dyn FnOnce(Result<JobTimes>) + Send>;
+
+struct Open(Mutex<State>);
+
+struct State {
+    started: Option<Instant>,
+    outcome: Result<()>,
+    on_close: Option<OnClose>,
+}
+
+impl Job {
+    /// A job that calls `on_close` exactly once, with the first failure of a fence or marker if there was one.
+    pub fn new(on_close: impl FnOnce(Result<JobTimes>) + Send + 'static) -> Self {
+        let state = State { started: None, outcome: Ok(()), on_close: Some(Box::new(on_close)) };
+        Self(Arc::new(Open(Mutex::new(state))))
+    }
+
+    /// When the first start marker was reached, if one has been.
+    pub fn started(&self) -> Option<Instant> {
+        self.0.0.lock().started
+    }
+
+    pub(super) fn start(&self, outcome: Result<()>) {
+        if outcome.is_ok() {
+            self.0.0.lock().started.get_or_insert_with(Instant::now);
+        }
+        self.note(outcome);
+    }
+
+    pub(super) fn note(&self, outcome: Result<()>) {
+        let mut state = self.0.0.lock();
+        if state.outcome.is_ok() {
+            state.outcome = outcome;
+        }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        let times = JobTimes { started: state.started, finished: Instant::now() };
+        let (outcome, on_close) = (state.outcome.clone().map(|()| times), state.on_close.take());
+        drop(state);
+        let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
+        // In a fence's callback the panic is the reactor's to report, unless that would be a second one.
+        if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() {
+            close();
+        } else {
+            contain_and_warn("a job's callback", close);
+        }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("started", &self.started()).finish_non_exhaustive()
+    }
+}

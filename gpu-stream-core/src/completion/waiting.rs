@@ -1,0 +1,204 @@
+//! How the host waits. Every blocking call and every future comes through here, so each makes its own progress.
+
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Instant,
+};
+
+use super::{Drive, Lane, ReactorOptions, lane::has_passed, worker::Worker};
+use crate::{
+    Error, Result,
+    backend::{Backoff, Stepper},
+    backoff::SPIN,
+    user_code::{Awaited, UserCode},
+};
+
+type HealthCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// What a reactor's handles, lanes and tokens share.
+pub(crate) struct Hub {
+    options: ReactorOptions,
+    pub(super) callbacks: Arc<Worker>,
+    host_steps: Arc<Worker>,
+    stepper: Option<Arc<dyn Stepper>>,
+    check: Option<HealthCheck>,
+    /// Leases that are out, from pools on this reactor.
+    pub(crate) leases: AtomicUsize,
+}
+
+/// How long a future has been pending.
+#[derive(Debug, Default)]
+pub(crate) struct Patience(Option<Instant>);
+
+/// What a pending future does next.
+pub(crate) enum Next {
+    /// Wake itself.
+    PollAgain,
+    /// Have the worker wake it.
+    Sleep,
+}
+
+impl Hub {
+    pub(super) fn new(
+        options: ReactorOptions,
+        stepper: Option<Arc<dyn Stepper>>,
+        check: Option<HealthCheck>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            callbacks: Worker::new("gpu-stream", options.drive, options.idle, stepper.clone()),
+            // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
+            host_steps: Worker::new("gpu-stream-step", Drive::Worker, options.idle, stepper.clone()),
+            stepper,
+            check,
+            leases: AtomicUsize::new(0),
+        })
+    }
+
+    pub(crate) fn lane(&self) -> Arc<Lane> {
+        Lane::new(&self.callbacks)
+    }
+
+    pub(crate) fn host_step_lane(&self) -> Arc<Lane> {
+        Lane::new(&self.host_steps)
+    }
+
+    /// The device's fault, if it has one.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check.as_ref().map_or(Ok(()), |check| check())
+    }
+
+    pub(crate) fn has_device(&self) -> bool {
+        self.check.is_some()
+    }
+
+    pub(crate) fn is_seeded(&self) -> bool {
+        self.stepper.is_some()
+    }
+
+    /// Blocks until `ready` says yes or fails.
+    pub(crate) fn block(&self, call: &'static str, on: Awaited, ready: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.block_until(call, on, None, ready).map(drop)
+    }
+
+    /// Like `block`, but gives `false` at `deadline`.
+    pub(crate) fn block_until(
+        &self,
+        call: &'static str,
+        on: Awaited,
+        deadline: Option<Instant>,
+        mut ready: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        let mut backoff = None;
+        let outcome = loop {
+            match ready() {
+                Ok(false) => UserCode::permit(call, on)?,
+                outcome => break outcome,
+            }
+            let backoff = backoff.get_or_insert_with(|| Backoff::new(self.options.idle));
+            if self.help(on) {
+                backoff.restart();
+                // Under a seed a timeout must not depend on the machine's speed, so what can run, runs.
+                if self.is_seeded() {
+                    continue;
+                }
+            } else if deadline.is_none() {
+                self.detect_deadlock(call, backoff.waited())?;
+            }
+            if has_passed(deadline) {
+                break ready();
+            }
+            backoff.pause();
+        };
+        self.catch_up();
+        outcome
+    }
+
+    /// Polls on the program's behalf: a seeded schedule advances, so a loop of polls ends.
+    pub(crate) fn poll(&self, mut ready: impl FnMut() -> Result<bool>) -> Result<bool> {
+        let outcome = ready();
+        match outcome {
+            Ok(false) => self.nudge(),
+            _ => self.catch_up(),
+        }
+        outcome
+    }
+
+    pub(crate) fn nudge(&self) {
+        if self.is_seeded() {
+            self.help(Awaited::Device);
+        }
+    }
+
+    /// Decides what a future that is not ready does next.
+    pub(crate) fn pending(&self, call: &'static str, on: Awaited, patience: &mut Patience) -> Result<Next> {
+        let now = Instant::now();
+        let waited = now - *patience.0.get_or_insert(now);
+        if self.is_seeded() {
+            if self.help(on) {
+                patience.0 = None;
+            } else {
+                self.detect_deadlock(call, waited)?;
+                std::thread::yield_now();
+            }
+            return Ok(Next::PollAgain);
+        }
+        if UserCode::running().is_some() {
+            // The worker may be this very thread, under an executor that the user's code started.
+            UserCode::permit(call, on)?;
+            return Ok(Next::PollAgain);
+        }
+        if self.options.drive == Drive::Manual {
+            self.help(on);
+            return Ok(Next::PollAgain);
+        }
+        // A short kernel ends sooner than two threads can wake each other.
+        Ok(if on == Awaited::Device && waited < SPIN { Next::PollAgain } else { Next::Sleep })
+    }
+
+    /// Repeats `pass` while it finishes entries, until `deadline`.
+    pub(super) fn reap(&self, deadline: Instant, pass: impl Fn(Option<Instant>) -> bool) {
+        self.step();
+        while pass(Some(deadline)) && !has_passed(Some(deadline)) {}
+    }
+
+    /// Does a piece of what no other thread will do. Says whether anything happened.
+    fn help(&self, on: Awaited) -> bool {
+        let stepped = self.step();
+        let reaps = match (&self.stepper, self.options.drive) {
+            _ if UserCode::running().is_some() => false,
+            // Choices are drawn only after a step, so that time spent stalled does not use up the seed's numbers.
+            (Some(stepper), Drive::Worker) if stepped => {
+                self.callbacks.shuffle(stepper.as_ref());
+                stepper.choose(2) == 0
+            }
+            (Some(_), Drive::Worker) => true,
+            (None, Drive::Worker) => on == Awaited::Host && !self.callbacks.has_thread(),
+            (_, Drive::Manual) => on == Awaited::Host,
+        };
+        (reaps && self.callbacks.pass(None)) || stepped
+    }
+
+    fn step(&self) -> bool {
+        let is_stalling_a_stream = !matches!(UserCode::running(), None | Some(UserCode::Callback));
+        self.stepper
+            .as_ref()
+            .is_some_and(|stepper| !is_stalling_a_stream && (self.host_steps.pass(None) || stepper.step()))
+    }
+
+    /// After a seeded wait, runs the callbacks that a real worker would now run without being asked.
+    pub(crate) fn catch_up(&self) {
+        if self.is_seeded() && self.options.drive == Drive::Worker && UserCode::running().is_none() {
+            while self.callbacks.pass(None) {}
+        }
+    }
+
+    fn detect_deadlock(&self, call: &'static str, waited: std::time::Duration) -> Result<()> {
+        match self.stepper.as_ref().and_then(|stepper| stepper.deadlock(waited)) {
+            Some(streams) => {
+                Err(Error::Deadlock { report: format!("the host is {call}, and nothing can run\n{streams}") })
+            }
+            None => Ok(()),
+        }
+    }
+}

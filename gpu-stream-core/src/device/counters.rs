@@ -1,0 +1,25 @@
+/// What a [`Device`](crate::Device) has done and holds. See [`Device::counters`](crate::Device::counters).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Stream waits that the library added for hazards. The program's own waits are not counted.
+    pub waits_added: u64,
+    /// Conflicts with another queue's unfinished work that needed no wait, as an earlier one implied it.
+    pub waits_skipped: u64,
+    /// Queues that are alive, or whose work still runs.
+    pub queues: usize,
+    /// Driver events that the library keeps for operations, in use or spare.
+    pub live_events: usize,
+    /// Events that the program holds.
+    pub held_events: usize,
+    /// Leases that are out, from pools on this device's reactor.
+    pub held_leases: usize,
+    /// Bytes of device memory in buffers, or waiting for the work of dropped ones.
+    pub device_bytes: usize,
+    /// Bytes of device memory that the backend keeps for reuse.
+    pub device_bytes_cached: usize,
+    /// Bytes of pinned memory in buffers and transfers, in whole blocks.
+    pub pinned_bytes: usize,
+    /// Bytes of pinned memory that are kept for reuse.
+    pub pinned_bytes_cached: usize,
+}

@@ -1,0 +1,32 @@
+use std::{fmt, sync::Arc};
+
+use crate::Backend;
+
+/// Stalls the queues that [`hold`](crate::Queue::hold) at it, until the host opens it. It orders nothing.
+///
+/// With gates, a test of order needs no sleep. Dropping the last clone opens the gate.
+pub struct Gate<B: Backend>(pub(crate) Arc<RawGate<B>>);
+
+pub(crate) struct RawGate<B: Backend> {
+    pub(crate) raw: B::Gate,
+    pub(crate) backend: Arc<B>,
+}
+
+impl<B: Backend> Gate<B> {
+    /// Opens the gate for good.
+    pub fn open(&self) {
+        self.0.backend.open_gate(&self.0.raw);
+    }
+}
+
+impl<B: Backend> Clone for Gate<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B: Backend> fmt::Debug for Gate<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,226 @@
+//! The safe layer's entry point.
+
+mod counters;
+mod gate;
+mod options;
+mod shared;
+
+use std::{
+    fmt,
+    panic::Location,
+    sync::{Arc, Weak, atomic::Ordering},
+};
+
+use bytemuck::Pod;
+pub use counters::Counters;
+pub use gate::Gate;
+pub use options::DeviceOptions;
+pub(crate) use shared::Shared;
+
+use crate::{
+    Access, Backend, EventKind, FixedPool, Kernel, KernelDef, Pinned, Place, Queue, QueueEvent, Reactor, Recorder,
+    Result, Signature, Stream, StreamKind, StreamOptions, Trace, Waits,
+    backend::DeviceInfo,
+    memory::{Allocation, bytes_of},
+    queue::Live,
+    user_code::{Awaited, UserCode},
+};
+
+/// One GPU, or one emulated device. Clones are the same device, and so is what its queues and buffers keep.
+///
+/// Dropping it does not wait for its work. When the last of it is gone, its pinned memory and kernels go
+/// back to the driver, which on CUDA waits for all other work on that GPU.
+pub struct Device<B: Backend>(pub(crate) Arc<Shared<B>>);
+
+impl<B: Backend> Device<B> {
+    /// Opens the device with this ordinal, with the default options.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        Ok(Self::new(B::open(ordinal)?, DeviceOptions::default()))
+    }
+
+    /// A device on a backend that is open already, as in `Device::new(B::open(0)?, Waits::Strict)`.
+    pub fn new(backend: B, options: impl Into<DeviceOptions>) -> Self {
+        Self(Shared::new(backend, options.into()))
+    }
+
+    /// The device's name, ordinal, memory and priorities.
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.backend.info()
+    }
+
+    /// What happens here to a conflicting access that nothing orders.
+    pub fn waits(&self) -> Waits {
+        self.0.waits
+    }
+
+    /// The backend, for raw streams and for what only it offers.
+    pub fn backend(&self) -> &B {
+        &self.0.backend
+    }
+
+    /// What drives this device's callbacks and tokens.
+    pub fn reactor(&self) -> &Reactor {
+        &self.0.reactor
+    }
+
+    /// A new queue, from a name or from [`StreamOptions`].
+    pub fn queue(&self, options: impl Into<StreamOptions>) -> Result<Queue<B>> {
+        let options = options.into();
+        if options.kind == StreamKind::LegacyDefault {
+            return self.default_queue();
+        }
+        Ok(Queue::live(Live::open(&self.0, self.0.backend.stream(&options)?, options)))
+    }
+
+    /// The queue on the legacy default stream. Its work follows earlier work on all blocking queues, and the reverse.
+    pub fn default_queue(&self) -> Result<Queue<B>> {
+        let mut known = self.0.default_queue.lock();
+        if let Some(live) = known.upgrade() {
+            return Ok(Queue::live(live));
+        }
+        let options = StreamOptions::new("default").kind(StreamKind::LegacyDefault);
+        let live = Live::open(&self.0, self.0.backend.stream(&options)?, options);
+        live.channel.expose();
+        *known = Arc::downgrade(&live);
+        Ok(Queue::live(live))
+    }
+
+    /// A queue on a stream that exists already. Kind and priority are the stream's own.
+    ///
+    /// # Safety
+    /// - `stream` is of this device.
+    /// - Its [`kind`](Stream::kind) is true, and it is not being captured while the queue uses it.
+    pub unsafe fn queue_on(&self, stream: B::Stream, options: impl Into<StreamOptions>) -> Result<Queue<B>> {
+        if stream.kind() == StreamKind::LegacyDefault {
+            return self.default_queue();
+        }
+        let live = Live::open(&self.0, stream, options.into());
+        live.channel.expose();
+        Ok(Queue::live(live))
+    }
+
+    /// A new event for this device's queues.
+    pub fn event(&self, kind: EventKind) -> Result<QueueEvent<B>> {
+        QueueEvent::new(&self.0, kind)
+    }
+
+    /// A new gate, shut.
+    pub fn gate(&self) -> Result<Gate<B>> {
+        self.0.gate()
+    }
+
+    /// `len` zeros in pinned memory, ready for the host and for every queue.
+    #[track_caller]
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<B, T>> {
+        let bytes = bytes_of::<T>(len)?;
+        let block = self.0.pinned_block(bytes)?;
+        let access = block.host_access(0, bytes, Access::Write)?;
+        // SAFETY: the block is pinned, at least this large, and nobody else's.
+        unsafe { access.address.as_ptr::<u8>().write_bytes(0, bytes) };
+        Ok(Pinned::whole(Allocation::new::<T>(&self.0, block, len, Location::caller())))
+    }
+
+    /// Loads a kernel. On CUDA this waits for all work on the GPU, so load kernels before work begins.
+    pub fn load<S: Signature>(&self, definition: &KernelDef<S>) -> Result<Kernel<B, S>> {
+        UserCode::permit("loading a kernel", Awaited::Device)?;
+        Kernel::load(&self.0, definition)
+    }
+
+    /// Starts to record a [`Graph`](crate::Graph).
+    pub fn record_graph(&self) -> Recorder<B> {
+        Recorder::new(&self.0)
+    }
+
+    /// A pool of `count` new queues, named after `options` with a number.
+    pub fn queue_pool(&self, count: usize, options: impl Into<StreamOptions>) -> Result<FixedPool<Queue<B>>> {
+        let options = options.into();
+        let numbered = |index| StreamOptions { name: format!("{} {index}", options.name), ..options.clone() };
+        let queues: Result<Vec<_>> = (0..count).map(|index| self.queue(numbered(index))).collect();
+        Ok(FixedPool::of_streams(queues?, self.reactor()))
+    }
+
+    /// A pool of `count` new events.
+    pub fn event_pool(&self, count: usize, kind: EventKind) -> Result<FixedPool<QueueEvent<B>>> {
+        let events: Result<Vec<_>> = (0..count).map(|_| self.event(kind)).collect();
+        Ok(FixedPool::new(events?, self.reactor()))
+    }
+
+    /// A pool of `count` pinned buffers of `len` elements. A lease sees what the one before it left there.
+    #[track_caller]
+    pub fn pinned_pool<T: Pod>(&self, count: usize, len: usize) -> Result<FixedPool<Pinned<B, T>>> {
+        let mut buffers = Vec::new();
+        for _ in 0..count {
+            buffers.push(self.pinned(len)?);
+        }
+        Ok(FixedPool::new(buffers, self.reactor()))
+    }
+
+    /// Blocks until all that was submitted so far to this device's queues, dropped ones too, has finished.
+    pub fn synchronize(&self) -> Result<()> {
+        let (marks, ended) = self.0.timelines.snapshot(|_| true);
+        marks.iter().try_for_each(|mark| mark.block("synchronizing the device"))?;
+        let exposed: Vec<_> = self.0.exposed.lock().iter().filter_map(Weak::upgrade).collect();
+        exposed.iter().try_for_each(|channel| channel.synchronize_raw())?;
+        self.0.backend.check()?;
+        marks.into_iter().for_each(|mark| mark.op.clock.observe());
+        ended.observe();
+        self.0.timelines.sweep_all();
+        Ok(())
+    }
+
+    /// Synchronizes the device, then gives cached memory, spare events and dropped kernels back to the driver.
+    pub fn trim(&self) -> Result<()> {
+        // Picked first: nobody can launch these any more, so the synchronize covers all their launches.
+        let mut modules = self.0.modules.lock();
+        let unused: Vec<_> = modules.extract_if(.., |module| Arc::get_mut(module).is_some()).collect();
+        drop(modules);
+        if let Err(error) = self.synchronize() {
+            self.0.modules.lock().extend(unused);
+            return Err(error);
+        }
+        drop(unused);
+        self.0.heap.free_cached_pinned();
+        self.0.events.clear();
+        self.0.backend.trim()
+    }
+
+    /// The counters now, after memory whose work has finished is released. Reading them orders nothing.
+    pub fn counters(&self) -> Counters {
+        let Shared { timelines, heap, backend, .. } = &*self.0;
+        timelines.sweep_all();
+        let (waits_added, waits_skipped) = timelines.waits();
+        let device_bytes = heap.in_use(Place::Device);
+        Counters {
+            waits_added,
+            waits_skipped,
+            queues: timelines.len(),
+            live_events: self.0.events.live(),
+            held_events: self.0.held_events.load(Ordering::Relaxed),
+            held_leases: self.0.hub().leases.load(Ordering::Relaxed),
+            device_bytes,
+            device_bytes_cached: backend.reserved().map_or(0, |reserved| reserved.saturating_sub(device_bytes)),
+            pinned_bytes: heap.in_use(Place::Pinned),
+            pinned_bytes_cached: heap.cached_pinned(),
+        }
+    }
+
+    /// Blocks until the traced operations have finished, and takes them. It orders nothing.
+    ///
+    /// The trace is empty unless [`DeviceOptions::trace`] turned tracing on.
+    pub fn take_trace(&self) -> Result<Trace> {
+        let empty = Trace::new(self.info().to_string());
+        self.0.tracer.as_ref().map_or(Ok(empty.clone()), |tracer| tracer.take(empty, self.0.hub()))
+    }
+}
+
+impl<B: Backend> Clone for Device<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B: Backend> fmt::Debug for Device<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device").field("info", self.info()).field("waits", &self.waits()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,132 @@
+//! What a launch passes, and its packing into words and accesses.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::param::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, for_tuples};
+use crate::{
+    Access, Backend, Error, Result, View, ViewMut, device,
+    memory::{Span, Use},
+    order::overlap,
+};
+
+mod sealed {
+    use super::*;
+
+    /// A launch's arguments.
+    #[allow(missing_debug_implementations, reason = "not reachable by name")]
+    pub struct Packed<'a, B: Backend> {
+        pub(crate) words: SmallVec<[u64; 32]>,
+        pub(crate) uses: SmallVec<[Use<'a, B>; 16]>,
+    }
+
+    pub trait Pack<'a, B: Backend, P> {
+        fn pack(self, packed: &mut Packed<'a, B>);
+    }
+
+    pub trait PackAll<'a, B: Backend, S> {
+        fn pack_all(self, packed: &mut Packed<'a, B>);
+    }
+}
+
+pub(super) use sealed::Packed;
+use sealed::{Pack, PackAll};
+
+/// A value that a launch can pass for the parameter `P`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for the parameter `{P}`",
+    note = "`In` and `Shared` take `&buffer` or a `View`, `InOut` takes `&mut buffer` or a `ViewMut`, all in device memory"
+)]
+pub trait Argument<'a, B: Backend, P: Param>: Pack<'a, B, P> {}
+impl<'a, B: Backend, P: Param, A: Pack<'a, B, P>> Argument<'a, B, P> for A {}
+
+/// A tuple with an [`Argument`] for each parameter of `S`. Its borrows are the launch's accesses.
+#[diagnostic::on_unimplemented(message = "`{Self}` does not match the kernel's signature `{S}`")]
+pub trait Arguments<'a, B: Backend, S: Signature>: PackAll<'a, B, S> {}
+
+impl<'a, B: Backend> Packed<'a, B> {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { words: SmallVec::new(), uses: SmallVec::new() }
+    }
+
+    /// Packs `arguments`, and refuses them unless they can all be used at once on `device`.
+    #[inline]
+    pub(super) fn fill<S: Signature>(
+        &mut self,
+        arguments: impl Arguments<'a, B, S>,
+        device: &device::Shared<B>,
+    ) -> Result<()> {
+        arguments.pack_all(self);
+        for (index, Use { span, access }) in self.uses.iter().enumerate() {
+            device.owns(&span.allocation.device, "buffer")?;
+            // Borrows keep a write apart from all else, but not a read from a shared access.
+            let collides = |other: &Use<'_, B>| {
+                Arc::ptr_eq(other.span.allocation, span.allocation)
+                    && other.access.conflicts_with(*access)
+                    && overlap(&other.span.range(), &span.range())
+            };
+            if self.uses[..index].iter().any(collides) {
+                return Err(Error::Aliased { buffer: span.allocation.ledger.lock().describe() });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_slice(&mut self, span: Span<'a, B>, access: Access) {
+        self.words.push(span.region().address.0);
+        self.words.push(span.len as u64);
+        self.uses.push(span.used(access));
+    }
+}
+
+macro_rules! slice_arguments {
+    ($($view:ident, $bound:ident, $access:ident: $($param:ty),*;)*) => {$($(
+        impl<'a, B: Backend, T: $bound, A: Into<$view<'a, B, T>>> Pack<'a, B, $param> for A {
+            #[inline]
+            fn pack(self, packed: &mut Packed<'a, B>) {
+                packed.push_slice(self.into().span, Access::$access);
+            }
+        }
+    )*)*};
+}
+
+slice_arguments! {
+    View, Pod, Read: In<T>, Bare<In<T>>;
+    ViewMut, Pod, Write: InOut<T>, Bare<InOut<T>>;
+    View, AtomicElement, Shared: Shared<T>, Bare<Shared<T>>;
+}
+
+impl<'a, B: Backend, T: Pod> Pack<'a, B, T> for T {
+    #[inline]
+    fn pack(self, packed: &mut Packed<'a, B>) {
+        for bytes in bytemuck::bytes_of(&self).chunks(8) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            packed.words.push(u64::from_ne_bytes(word));
+        }
+    }
+}
+
+macro_rules! arguments {
+    ($($param:ident $argument:ident)*) => {
+        impl<'a, B: Backend, $($param: Param, $argument: Argument<'a, B, $param>),*> Arguments<'a, B, ($($param,)*)>
+            for ($($argument,)*) {}
+
+        impl<'a, B: Backend, $($param: Param, $argument: Argument<'a, B, $param>),*> PackAll<'a, B, ($($param,)*)>
+            for ($($argument,)*)
+        {
+            #[inline]
+            #[allow(non_snake_case, unused_variables, reason = "type names serve as variables; the empty tuple has none")]
+            fn pack_all(self, packed: &mut Packed<'a, B>) {
+                let ($($argument,)*) = self;
+                $($argument.pack(packed);)*
+            }
+        }
+    };
+}
+
+for_tuples!(arguments);

@@ -1,0 +1,159 @@
+use std::sync::{Arc, Weak};
+
+use super::Frontier;
+use crate::StreamId;
+
+/// Up to this many entries, a clock is not worth pruning.
+const SMALL: usize = 16;
+
+#[derive(Clone, Debug)]
+struct Entry {
+    id: StreamId,
+    seq: u64,
+    /// Dead once the queue is gone and no history names it: then nobody can ask about this entry.
+    frontier: Weak<Frontier>,
+}
+
+/// A vector clock: for each queue, the latest position that is followed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clock {
+    /// Sorted by id.
+    entries: Vec<Entry>,
+    /// The length of the longest chain of operations that ends here. What comes later is deeper.
+    depth: u64,
+    len_when_pruned: usize,
+}
+
+impl Clock {
+    #[inline]
+    fn find(&self, id: StreamId) -> Result<usize, usize> {
+        self.entries.binary_search_by_key(&id, |entry| entry.id)
+    }
+
+    #[inline]
+    pub(crate) fn covers(&self, id: StreamId, seq: u64) -> bool {
+        self.find(id).is_ok_and(|index| seq <= self.entries[index].seq)
+    }
+
+    /// Waiting for the deepest hazard first lets it cover the others.
+    pub(crate) fn depth(&self) -> u64 {
+        self.depth
+    }
+
+    /// Becomes the clock of the operation at this position.
+    #[inline]
+    pub(crate) fn tick(&mut self, frontier: &Arc<Frontier>, seq: u64) {
+        self.depth += 1;
+        match self.find(frontier.id) {
+            Ok(index) => self.entries[index].seq = seq,
+            Err(index) => {
+                self.entries.insert(index, Entry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) })
+            }
+        }
+    }
+
+    /// Follows all that `other` follows.
+    pub(crate) fn join(&mut self, other: &Self) {
+        self.depth = self.depth.max(other.depth);
+        for entry in &other.entries {
+            match self.find(entry.id) {
+                Ok(index) => self.entries[index].seq = self.entries[index].seq.max(entry.seq),
+                Err(index) => self.entries.insert(index, entry.clone()),
+            }
+        }
+        if self.entries.len() > SMALL.max(2 * self.len_when_pruned) {
+            self.entries
+                .retain(|entry| entry.frontier.upgrade().is_some_and(|frontier| !frontier.has_settled(entry.seq)));
+            self.len_when_pruned = self.entries.len();
+        }
+    }
+
+    /// Like `clone_from`, but without touching a count or the heap when the ids are the same.
+    #[inline]
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        self.depth = other.depth;
+        let mut same = 0;
+        for (mine, theirs) in
+            self.entries.iter_mut().zip(&other.entries).take_while(|(mine, theirs)| mine.id == theirs.id)
+        {
+            mine.seq = theirs.seq;
+            same += 1;
+        }
+        self.entries.truncate(same);
+        self.entries.extend_from_slice(&other.entries[same..]);
+    }
+
+    /// All that this clock covers has finished.
+    pub(crate) fn complete(&self) {
+        self.for_each(Frontier::complete);
+    }
+
+    /// The program knows that all that this clock covers has finished.
+    pub(crate) fn observe(&self) {
+        self.for_each(Frontier::observe);
+    }
+
+    fn for_each(&self, advance: impl Fn(&Frontier, u64)) {
+        for entry in &self.entries {
+            if let Some(frontier) = entry.frontier.upgrade() {
+                advance(&frontier, entry.seq);
+            }
+        }
+    }
+}
+
+#[cfg(all(test, not(gpu_stream_loom)))]
+mod tests {
+    use super::*;
+    use crate::Waits;
+
+    fn at(frontier: &Arc<Frontier>, seq: u64) -> Clock {
+        let mut clock = Clock::default();
+        clock.tick(frontier, seq);
+        clock
+    }
+
+    fn strict() -> Arc<Frontier> {
+        Frontier::new("q".into(), Waits::Strict)
+    }
+
+    #[test]
+    fn a_join_takes_the_later_position_of_each_queue() {
+        let (a, b) = (strict(), strict());
+        let mut clock = at(&a, 5);
+        clock.join(&at(&a, 3));
+        clock.join(&at(&b, 2));
+        assert!(clock.covers(a.id, 5) && clock.covers(b.id, 2));
+        assert!(!clock.covers(a.id, 6) && !clock.covers(b.id, 3));
+    }
+
+    #[test]
+    fn ids_that_nobody_names_are_forgotten_and_the_others_kept() {
+        let named = strict();
+        let mut clock = at(&named, 1);
+        for _ in 0..1000 {
+            clock.join(&at(&strict(), 1));
+        }
+        assert!(clock.entries.len() <= SMALL + 1);
+        assert!(clock.covers(named.id, 1));
+    }
+
+    #[test]
+    fn completion_settles_under_auto_but_only_observation_does_under_strict() {
+        let (auto, strict) = (Frontier::new("q".into(), Waits::Auto), strict());
+        let mut clock = at(&auto, 1);
+        clock.join(&at(&strict, 1));
+        clock.complete();
+        assert!(auto.has_settled(1) && strict.has_completed(1) && !strict.has_settled(1));
+        clock.observe();
+        assert!(strict.has_settled(1));
+    }
+
+    #[test]
+    fn a_copy_replaces_other_ids() {
+        let (a, b) = (strict(), strict());
+        let mut clock = at(&a, 9);
+        clock.copy_from(&at(&b, 1));
+        assert!(clock.covers(b.id, 1) && !clock.covers(a.id, 1));
+    }
+}

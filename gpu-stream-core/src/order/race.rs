@@ -1,0 +1,137 @@
+use std::{fmt, ops::Range, panic::Location};
+
+use super::{Access, Author, Frontier, OpName, Record, Site};
+use crate::{Error, StreamId};
+
+/// Two conflicting accesses that nothing orders. The later one was refused.
+///
+/// ```text
+/// race on buffer "x", elements 0..4096 (read after write)
+///   written by upload on "copy"       at src/main.rs:3
+///   read by "scale" on "compute"      at src/main.rs:6
+///   nothing orders them: make "compute" wait for "copy" first
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Race {
+    /// The kind of conflict.
+    pub hazard: Hazard,
+    /// The buffer's name, if it was given one.
+    pub buffer: Option<String>,
+    /// Where the buffer was made.
+    pub allocated_at: &'static Location<'static>,
+    /// Elements that both touch, counted from the start of the whole buffer.
+    pub elements: Range<usize>,
+    /// The access that was submitted first.
+    pub earlier: RaceSide,
+    /// The access that was refused.
+    pub later: RaceSide,
+}
+
+/// The kind of a [`Race`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Hazard {
+    /// The read may see old data.
+    ReadAfterWrite,
+    /// The write may destroy data that has yet to be read.
+    WriteAfterRead,
+    /// Either write may be the one that lasts.
+    WriteAfterWrite,
+}
+
+/// One of the two accesses of a [`Race`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RaceSide {
+    /// How it uses the range. A shared access counts as a write in [`Race::hazard`].
+    pub access: Access,
+    /// The queue's id and name; `None` for the host.
+    pub queue: Option<(StreamId, String)>,
+    /// The source line that submitted it.
+    pub location: &'static Location<'static>,
+    name: OpName,
+}
+
+impl RaceSide {
+    pub(crate) fn new(access: Access, queue: Option<&Frontier>, site: Site<'_>) -> Self {
+        let queue = queue.map(|frontier| (frontier.id, frontier.name.to_string()));
+        Self { access, queue, location: site.location, name: site.name.clone() }
+    }
+
+    /// The operation's label, its kernel's name, or a word such as `upload`.
+    pub fn operation(&self) -> &str {
+        self.name.as_str()
+    }
+
+    fn describe(&self) -> String {
+        let verb = match self.access {
+            Access::Read => "read",
+            Access::Write => "written",
+            Access::Shared => "updated",
+        };
+        match &self.queue {
+            Some((_, queue)) => format!("{verb} by {} on {queue:?}", self.name),
+            None => format!("{verb} by the host"),
+        }
+    }
+}
+
+impl Race {
+    pub(crate) fn error<A: Author>(
+        (buffer, allocated_at): (Option<String>, &'static Location<'static>),
+        (record, elements): (&Record<A>, Range<usize>),
+        later: RaceSide,
+    ) -> Error {
+        let site = Site { name: &record.name, location: record.location };
+        let earlier = RaceSide::new(record.access, Some(record.author.frontier()), site);
+        let hazard = match (earlier.access, later.access) {
+            (Access::Read, _) => Hazard::WriteAfterRead,
+            (_, Access::Read) => Hazard::ReadAfterWrite,
+            _ => Hazard::WriteAfterWrite,
+        };
+        Error::Race(Box::new(Self { hazard, buffer, allocated_at, elements, earlier, later }))
+    }
+
+    /// The wait that would order the two.
+    pub fn fix(&self) -> String {
+        let earlier = self.earlier.queue.as_ref().map_or("", |(_, name)| name);
+        match &self.later.queue {
+            None => format!("synchronize {earlier:?} first"),
+            Some((_, later)) if later == earlier => {
+                format!("these are two queues or two leases named {later:?}; make the second wait for the first")
+            }
+            Some((_, later)) => format!("make {later:?} wait for {earlier:?} first"),
+        }
+    }
+
+    pub(crate) fn describe_buffer(name: Option<&str>, allocated_at: &Location<'_>) -> String {
+        match name {
+            Some(name) => format!("buffer {name:?}"),
+            None => format!("the buffer made at {}:{}", allocated_at.file(), allocated_at.line()),
+        }
+    }
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ReadAfterWrite => "read after write",
+            Self::WriteAfterRead => "write after read",
+            Self::WriteAfterWrite => "write after write",
+        })
+    }
+}
+
+impl fmt::Display for Race {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let buffer = Self::describe_buffer(self.buffer.as_deref(), self.allocated_at);
+        writeln!(f, "race on {buffer}, elements {:?} ({})", self.elements, self.hazard)?;
+        let sides = [&self.earlier, &self.later].map(|side| (side.describe(), side.location));
+        let width = sides.iter().map(|(text, _)| text.chars().count()).fold(32, usize::max).min(80);
+        for (text, location) in sides {
+            writeln!(f, "  {text:width$}  at {}:{}", location.file(), location.line())?;
+        }
+        write!(f, "  nothing orders them: {}", self.fix())
+    }
+}

@@ -1,0 +1,169 @@
+//! A download whose result is collected later.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytemuck::Pod;
+
+use super::{
+    Live, Queue, WhenFull,
+    staging::{Landing, slot_len},
+};
+use crate::{
+    Access, Backend, Buffer, Completions, Error, Result, SyncToken, Token, View,
+    memory::Span,
+    order::{OpName, Site},
+    sync::Mutex,
+};
+
+/// Up to this many slots land in pinned memory. A larger download waits in a copy on the device instead,
+/// as only the host can empty a ring, and the stream must not wait for the host.
+const MOST_SLOTS: usize = 8;
+
+/// The values of a buffer, on their way to the host. Synchronize it, or await it on any executor.
+///
+/// Dropping or forgetting it neither blocks nor frees memory early.
+#[must_use = "a download does nothing for you unless it is synchronized or awaited"]
+pub struct Download<B: Backend, T> {
+    /// What the current stage waits for.
+    token: Token,
+    stage: Stage<B, T>,
+    len: usize,
+}
+
+enum Stage<B: Backend, T> {
+    /// The slots that have yet to be appended to the values.
+    Landing(VecDeque<Landing<B>>, Vec<T>),
+    Snapshot(Buffer<B, T>),
+    /// A thread is downloading the snapshot.
+    Draining(Arc<Mutex<Vec<T>>>),
+    Taken,
+}
+
+impl<B: Backend> Queue<B> {
+    /// Starts to copy `source`, as it is at this point of the order, into a new `Vec`.
+    ///
+    /// It returns at once, unless the queue has a copy budget without room: await [`room_for`](Self::room_for) first.
+    /// Above 16 MiB it takes device memory for a snapshot, or failing that, as much pinned memory.
+    #[track_caller]
+    pub fn download<'a, T: Pod + Send>(&self, source: impl Into<View<'a, B, T>>) -> Result<Download<B, T>> {
+        let source = source.into().span;
+        let live = self.for_transfer("a download", source, (source.len, source.len))?;
+        let site = self.site(&OpName::Builtin("download"));
+        let stage = match source.chunks(slot_len(source)).len() {
+            0 | 1 => Stage::Landing([live.download_slot(site, source)?].into(), Vec::new()),
+            slots => {
+                live.claim_whole(site, source, Access::Read)?;
+                match (slots > MOST_SLOTS).then(|| live.snapshot(site, source)) {
+                    None | Some(Err(Error::OutOfMemory { .. })) => {
+                        let landings = source.chunks(slot_len(source)).map(|slot| live.download_slot(site, slot));
+                        Stage::Landing(landings.collect::<Result<_>>()?, Vec::new())
+                    }
+                    Some(snapshot) => Stage::Snapshot(snapshot?),
+                }
+            }
+        };
+        Ok(Download { token: self.token()?, stage, len: source.len })
+    }
+}
+
+impl<B: Backend> Live<B> {
+    fn snapshot<T: Pod>(&self, site: Site<'_>, source: Span<'_, B>) -> Result<Buffer<B, T>> {
+        // SAFETY: the copy below writes all of it, or else the buffer is dropped.
+        let snapshot = unsafe { self.alloc_uninit::<T>(source.len, site.location) }?;
+        self.copy(site, source, snapshot.span(), WhenFull::Block)?;
+        Ok(snapshot)
+    }
+}
+
+fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| Error::other(std::io::Error::from(std::io::ErrorKind::OutOfMemory)))
+}
+
+/// Uses a queue of its own, as the first may have stalled since.
+fn drain<B: Backend, T: Pod>(snapshot: &Buffer<B, T>) -> Result<Vec<T>> {
+    let mut values = zeroed(snapshot.len())?;
+    crate::Device(snapshot.allocation.device.clone()).queue("download")?.download_into(snapshot, &mut values)?;
+    Ok(values)
+}
+
+impl<B: Backend, T: Pod + Send> Download<B, T> {
+    /// Whether the device has reached the download, so that collecting it waits for no earlier work.
+    pub fn is_done(&self) -> Result<bool> {
+        Ok(matches!(self.stage, Stage::Draining(_)) || self.token.is_done()?)
+    }
+
+    /// Blocks until the values are here.
+    pub fn synchronize(mut self) -> Result<Vec<T>> {
+        self.token.synchronize()?;
+        loop {
+            if let Some(values) = self.collect_some()? {
+                return Ok(values);
+            }
+        }
+    }
+
+    /// Does the next piece of the host's work, once the token is done.
+    fn collect_some(&mut self) -> Result<Option<Vec<T>>> {
+        match std::mem::replace(&mut self.stage, Stage::Taken) {
+            Stage::Landing(mut landings, mut values) => {
+                if values.len() != self.len {
+                    values = zeroed(self.len)?;
+                }
+                let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+                let start = bytes.len() - landings.iter().map(|landing| landing.bytes).sum::<usize>();
+                if let Some(landing) = landings.pop_front() {
+                    landing.collect(&mut bytes[start..start + landing.bytes])?;
+                }
+                if landings.is_empty() {
+                    return Ok(Some(values));
+                }
+                self.stage = Stage::Landing(landings, values);
+                Ok(None)
+            }
+            Stage::Snapshot(snapshot) => drain(&snapshot).map(Some),
+            Stage::Draining(values) => Ok(Some(std::mem::take(&mut *values.lock()))),
+            Stage::Taken => Err(Error::other("this download has given its result already")),
+        }
+    }
+}
+
+impl<B: Backend, T> Unpin for Download<B, T> {}
+
+/// Each poll copies at most one slot; a snapshot is left to a thread.
+impl<B: Backend, T: Pod + Send> Future for Download<B, T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        ready!(this.token.poll_done(context))?;
+        match std::mem::replace(&mut this.stage, Stage::Taken) {
+            Stage::Snapshot(snapshot) if !snapshot.allocation.device.hub().is_seeded() => {
+                let values = Arc::new(Mutex::new(Vec::new()));
+                let target = values.clone();
+                this.token = Token::spawn(move || drain(&snapshot).map(|values| *target.lock() = values))?;
+                this.stage = Stage::Draining(values);
+            }
+            stage => {
+                this.stage = stage;
+                if let Some(values) = this.collect_some()? {
+                    return Poll::Ready(Ok(values));
+                }
+            }
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl<B: Backend, T> fmt::Debug for Download<B, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").field("len", &self.len).field("token", &self.token).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,89 @@
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use crate::{
+    Backend, Error, Event, EventKind, Result, TimingProblem, device::Shared, graph::RecordedPoint, sync::Mutex,
+    timeline::Mark,
+};
+
+/// The [`Event`] of a [`Queue`](crate::Queue). It carries a clock, so a wait for it orders accesses.
+///
+/// A plain one costs no driver event: it refers to the event of the operation before its record.
+pub struct QueueEvent<B: Backend> {
+    record: Mutex<Recorded<B>>,
+    pub(super) timer: Option<B::Event>,
+    pub(super) device: Arc<Shared<B>>,
+}
+
+pub(super) enum Recorded<B: Backend> {
+    Never,
+    Live(Mark<B>),
+    InGraph(RecordedPoint),
+}
+
+impl<B: Backend> QueueEvent<B> {
+    pub(crate) fn new(device: &Arc<Shared<B>>, kind: EventKind) -> Result<Self> {
+        let timer = (kind == EventKind::Timing).then(|| device.backend.event(kind)).transpose()?;
+        device.held_events.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { record: Mutex::new(Recorded::Never), timer, device: device.clone() })
+    }
+
+    pub(super) fn set(&self, record: Recorded<B>) {
+        let old = std::mem::replace(&mut *self.record.lock(), record);
+        drop(old);
+    }
+
+    pub(super) fn current(&self) -> Recorded<B> {
+        match &*self.record.lock() {
+            Recorded::Never => Recorded::Never,
+            Recorded::Live(mark) => Recorded::Live(mark.clone()),
+            Recorded::InGraph(point) => Recorded::InGraph(*point),
+        }
+    }
+
+    pub(super) fn mark(&self) -> Result<Option<Mark<B>>> {
+        match self.current() {
+            Recorded::Never => self.device.backend.check().map(|()| None),
+            Recorded::Live(mark) => Ok(Some(mark)),
+            Recorded::InGraph(_) => Err(Error::OutsideRecording { what: "event" }),
+        }
+    }
+}
+
+impl<B: Backend> Event for QueueEvent<B> {
+    fn is_done(&self) -> Result<bool> {
+        self.mark()?.map_or(Ok(true), |mark| self.device.hub().poll(|| mark.is_done()))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.mark()?.map_or(Ok(()), |mark| mark.synchronize())
+    }
+
+    fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        self.device.owns(&start.device, "event")?;
+        match (&self.timer, &start.timer) {
+            (Some(end), Some(start)) => end.elapsed_since(start),
+            _ => Err(Error::NoElapsedTime(TimingProblem::Untimed)),
+        }
+    }
+
+    fn peek(&self) -> Result<bool> {
+        self.mark()?.map_or(Ok(true), |mark| mark.peek())
+    }
+}
+
+impl<B: Backend> Drop for QueueEvent<B> {
+    fn drop(&mut self) {
+        self.device.held_events.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl<B: Backend> fmt::Debug for QueueEvent<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.timer.is_some() { EventKind::Timing } else { EventKind::Plain };
+        f.debug_struct("QueueEvent").field("kind", &kind).finish_non_exhaustive()
+    }
+}

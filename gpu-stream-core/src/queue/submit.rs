@@ -1,0 +1,269 @@
+//! The one path by which work reaches a stream. `README.md` beside this file has the protocol.
+
+use std::{
+    cmp::Reverse,
+    sync::{Arc, atomic::Ordering},
+};
+
+use smallvec::SmallVec;
+
+use super::Live;
+use crate::{
+    Backend, Idle, Race, RaceSide, Result, Stream, Waits,
+    backend::{Backoff, contain},
+    memory::{Allocation, Ledger, Use},
+    order::{Clock, Frontier, Site},
+    sync::MutexGuard,
+    timeline::{Found, Mark, Op, Position, Timeline},
+    trace::TracePoint,
+};
+
+/// A queue that only ever waits must not grow its list of arrows for the trace.
+const MOST_TRACED_WAITS: usize = 1024;
+
+/// What is being submitted.
+pub(crate) struct Operation<'a, B: Backend> {
+    pub(crate) site: Site<'a>,
+    pub(crate) uses: &'a [Use<'a, B>],
+}
+
+/// What the queue's lock guards.
+pub(super) struct Submitter<B: Backend> {
+    pub(super) clock: Clock,
+    seq: u64,
+    /// The stream has waits, or an earlier lease's work, behind the last operation.
+    pub(super) has_unmarked_work: bool,
+    spare: Option<Arc<Op<B>>>,
+    /// These two are empty between submissions, and kept for their capacity.
+    hazards: Vec<Position<B>>,
+    producers: Vec<Mark<B>>,
+    traced_waits: Vec<TracePoint>,
+}
+
+impl<B: Backend> Default for Submitter<B> {
+    fn default() -> Self {
+        Self {
+            clock: Clock::default(),
+            seq: 0,
+            has_unmarked_work: false,
+            spare: None,
+            hazards: Vec::new(),
+            producers: Vec::new(),
+            traced_waits: Vec::new(),
+        }
+    }
+}
+
+impl<B: Backend> Submitter<B> {
+    pub(super) fn is_new(&self) -> bool {
+        self.seq == 0
+    }
+}
+
+impl<B: Backend> Live<B> {
+    /// Orders `operation` after its hazards, and calls `body` to put it on the stream. Gives its sequence number.
+    #[inline]
+    pub(crate) fn submit(
+        &self,
+        operation: Operation<'_, B>,
+        body: impl FnOnce(&B::Stream) -> Result<()>,
+    ) -> Result<u64> {
+        self.submit_locked(&mut *self.lock()?, Some(operation), body)
+    }
+
+    pub(super) fn submit_marked(
+        &self,
+        operation: Operation<'_, B>,
+        body: impl FnOnce(&B::Stream) -> Result<()>,
+    ) -> Result<Mark<B>> {
+        let mut submitter = self.lock()?;
+        self.submit_locked(&mut submitter, Some(operation), body)?;
+        Ok(self.last())
+    }
+
+    #[inline]
+    pub(super) fn submit_locked(
+        &self,
+        submitter: &mut Submitter<B>,
+        operation: Option<Operation<'_, B>>,
+        body: impl FnOnce(&B::Stream) -> Result<()>,
+    ) -> Result<u64> {
+        let (timeline, raw) = (&self.timeline, &self.channel.raw);
+        timeline.check()?;
+        let mut legacy = self.has_legacy_order().then(|| self.device().legacy.lock());
+        if let Some(legacy) = &legacy {
+            submitter.clock.join(legacy.before(timeline.kind));
+        }
+        let mut node = self.unshared_op(submitter)?;
+        let seq = submitter.seq + 1;
+        if let Some(Err(refusal)) = operation.as_ref().map(|operation| self.claim(submitter, operation, seq)) {
+            submitter.hazards.clear();
+            submitter.spare = Some(node);
+            return Err(refusal);
+        }
+        submitter.seq = seq;
+        if !submitter.hazards.is_empty() {
+            self.wait_for_hazards(submitter).map_err(|error| timeline.fail(error))?;
+        }
+        let outcome = contain(|| match operation {
+            Some(operation) => self.run(submitter, operation.site, body),
+            None => body(raw),
+        });
+        let op = Arc::get_mut(&mut node).expect("`unshared_op` gave the only reference");
+        raw.record(&op.event).map_err(|error| timeline.fail(error))?;
+        submitter.clock.tick(&timeline.frontier, seq);
+        submitter.has_unmarked_work = false;
+        op.seq = seq;
+        op.clock.copy_from(&submitter.clock);
+        if let Some(legacy) = &mut legacy {
+            legacy.note(timeline.kind, &op.clock);
+        }
+        submitter.spare = timeline.publish(node);
+        drop(legacy);
+        timeline.tidy_after(seq);
+        outcome?.map(|()| seq)
+    }
+
+    #[inline]
+    fn unshared_op(&self, submitter: &mut Submitter<B>) -> Result<Arc<Op<B>>> {
+        match submitter.spare.take() {
+            // There are no weak references, and only a holder can make another strong one.
+            Some(op) if Arc::strong_count(&op) == 1 => Ok(op),
+            _ => Ok(Arc::new(Op { seq: 0, event: self.device().cached_event()?, clock: Clock::default() })),
+        }
+    }
+
+    #[inline]
+    fn run(
+        &self,
+        submitter: &mut Submitter<B>,
+        site: Site<'_>,
+        body: impl FnOnce(&B::Stream) -> Result<()>,
+    ) -> Result<()> {
+        let (device, raw) = (self.device(), &self.channel.raw);
+        let submit = || device.backend.annotate(site.name.as_str(), || body(raw));
+        match &device.tracer {
+            None => submit(),
+            Some(tracer) => {
+                let waits = std::mem::take(&mut submitter.traced_waits);
+                tracer.around(raw, (&self.timeline.frontier, submitter.seq), site, waits, submit)
+            }
+        }
+    }
+
+    /// Finds the operation's hazards and enters it in its buffers' histories, in one atomic step.
+    fn claim(&self, submitter: &mut Submitter<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
+        let Submitter { clock, hazards, .. } = submitter;
+        let mut ledgers = Ledgers::lock(operation.uses);
+        let mut skipped = 0;
+        for Use { span, access } in operation.uses {
+            let (ledger, range) = (ledgers.of(span.allocation), span.range());
+            ledger.check_guards(&range, *access)?;
+            ledger.history.for_each_conflict(&range, *access, |record, _| {
+                if Arc::ptr_eq(&record.author, &self.timeline) {
+                    return;
+                }
+                if record.is_covered_by(clock) {
+                    skipped += 1;
+                } else {
+                    Position::add_to(hazards, &record.author, record.seq);
+                }
+            });
+            if !hazards.is_empty() && self.device().waits == Waits::Strict {
+                // Another thread may have observed the work meanwhile.
+                if let Some(hazard) = ledger.history.first_hazard(&range, *access, clock) {
+                    let later = RaceSide::new(*access, Some(&self.timeline.frontier), operation.site);
+                    return Err(Race::error(ledger.identity(), hazard, later));
+                }
+                hazards.clear();
+            }
+        }
+        for Use { span, access } in operation.uses {
+            let history = &mut ledgers.of(span.allocation).history;
+            history.insert(&span.range(), *access, (&self.timeline, seq), operation.site, clock);
+            if !Arc::ptr_eq(&span.allocation.device, self.device()) {
+                span.allocation.block.cross_devices();
+            }
+        }
+        self.count_waits(0, skipped);
+        Ok(())
+    }
+
+    fn wait_for_hazards(&self, submitter: &mut Submitter<B>) -> Result<()> {
+        let mut producers = std::mem::take(&mut submitter.producers);
+        for Position { timeline, seq } in submitter.hazards.drain(..) {
+            if let Some(op) = published(&timeline, seq)? {
+                producers.push(Mark { timeline, op });
+            }
+        }
+        producers.sort_unstable_by_key(|mark| Reverse(mark.op.clock.depth()));
+        let (found, mut added) = (producers.len() as u64, 0);
+        for Mark { timeline, op } in producers.drain(..) {
+            if !submitter.clock.covers(timeline.frontier.id, op.seq) {
+                self.channel.raw.wait(&op.event)?;
+                self.follow(submitter, &timeline.frontier, &op);
+                added += 1;
+            }
+        }
+        submitter.producers = producers;
+        self.count_waits(added, found - added);
+        Ok(())
+    }
+
+    /// Notes that the stream now follows `op`.
+    pub(super) fn follow(&self, submitter: &mut Submitter<B>, frontier: &Frontier, op: &Op<B>) {
+        submitter.clock.join(&op.clock);
+        if self.device().tracer.is_some() && submitter.traced_waits.len() < MOST_TRACED_WAITS {
+            submitter.traced_waits.push((frontier.id, op.seq));
+        }
+    }
+
+    /// Only the holder of the queue's lock writes these, so they need no atomic add.
+    #[inline]
+    fn count_waits(&self, added: u64, skipped: u64) {
+        for (count, more) in [(&self.timeline.waits.added, added), (&self.timeline.waits.skipped, skipped)] {
+            if more > 0 {
+                count.store(count.load(Ordering::Relaxed) + more, Ordering::Relaxed);
+            }
+        }
+    }
+}
+
+/// The operation at a claimed position, once its event is recorded; `None` if it has finished.
+fn published<B: Backend>(timeline: &Timeline<B>, seq: u64) -> Result<Option<Arc<Op<B>>>> {
+    let mut backoff = None;
+    loop {
+        match timeline.find(seq)? {
+            Found::Unpublished => backoff.get_or_insert_with(|| Backoff::new(Idle::Sleep)).pause(),
+            Found::InFlight(op) => return Ok(Some(op)),
+            Found::Finished => return Ok(None),
+        }
+    }
+}
+
+/// The locked ledgers of an operation's buffers, in address order.
+struct Ledgers<'a, B: Backend>(SmallVec<[Locked<'a, B>; 12]>);
+
+type Locked<'a, B> = (*const Allocation<B>, MutexGuard<'a, Ledger<B>>);
+
+impl<'a, B: Backend> Ledgers<'a, B> {
+    #[inline]
+    fn lock(uses: &[Use<'a, B>]) -> Self {
+        let mut allocations: SmallVec<[&'a Allocation<B>; 12]> =
+            uses.iter().map(|used| &**used.span.allocation).collect();
+        allocations.sort_unstable_by_key(|allocation| std::ptr::from_ref(*allocation));
+        allocations.dedup_by_key(|allocation| std::ptr::from_ref(*allocation));
+        Self(
+            allocations
+                .into_iter()
+                .map(|allocation| (std::ptr::from_ref(allocation), allocation.ledger.lock()))
+                .collect(),
+        )
+    }
+
+    #[inline]
+    fn of(&mut self, allocation: &Arc<Allocation<B>>) -> &mut Ledger<B> {
+        let index = self.0.partition_point(|(locked, _)| *locked < Arc::as_ptr(allocation));
+        &mut self.0[index].1
+    }
+}

@@ -1,0 +1,51 @@
+//! Locks and threads, swapped for loom's when the models run.
+
+#[cfg(gpu_stream_loom)]
+use loom::sync as base;
+#[cfg(gpu_stream_loom)]
+pub(crate) use loom::{sync::atomic, thread, thread_local};
+#[cfg(not(gpu_stream_loom))]
+use std::sync as base;
+#[cfg(not(gpu_stream_loom))]
+pub(crate) use std::{sync::atomic, thread, thread_local};
+
+use std::{sync::PoisonError, time::Duration};
+
+pub(crate) use base::MutexGuard;
+
+/// A mutex without poisoning: no panic of the user's unwinds through a half-made update.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(base::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(base::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(base::Condvar);
+
+impl Condvar {
+    pub(crate) fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.0.wait(guard).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn wait_timeout<'a, T>(&self, guard: MutexGuard<'a, T>, limit: Duration) -> MutexGuard<'a, T> {
+        self.0.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+/// Starts a named thread that nobody joins.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> crate::Result<()> {
+    thread::Builder::new().name(name.to_owned()).spawn(work).map(drop).map_err(crate::Error::other)
+}
