@@ -1,0 +1,103 @@
+//! One emulated device, and how it faults.
+//!
+//! A fault is raised at once, which stops new work from starting, but is shown only when the last running
+//! piece has returned. So whoever sees it knows that nothing touches the device's memory any more.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use gpu_stream_core::{Error, PriorityRange, Result, StreamId, backend::DeviceInfo};
+
+use crate::{EmulatorOptions, injection::Injection, lock, memory::Memory, runner::StreamState, schedule::Scheduler};
+
+/// Those of current data-centre cards.
+const PRIORITIES: PriorityRange = PriorityRange { least: 0, greatest: -5 };
+
+pub(crate) struct DeviceState {
+    pub(crate) info: DeviceInfo,
+    pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) memory: Memory,
+    pub(crate) injection: Injection,
+    /// Also the lock that makes a submission to one of these streams atomic with its implicit waits.
+    pub(crate) legacy: Mutex<LegacyStreams>,
+    pub(crate) streams: Mutex<BTreeMap<StreamId, Weak<StreamState>>>,
+    cause: OnceLock<String>,
+    raised: AtomicBool,
+    shown: AtomicBool,
+    running: AtomicUsize,
+}
+
+/// A stream that is gone has no work left.
+#[derive(Default)]
+pub(crate) struct LegacyStreams {
+    pub(crate) default: Weak<StreamState>,
+    pub(crate) blocking: Vec<Weak<StreamState>>,
+}
+
+impl DeviceState {
+    pub(crate) fn new(ordinal: usize, options: &EmulatorOptions, scheduler: &Arc<Scheduler>) -> Arc<Self> {
+        let device = Arc::new(Self {
+            info: DeviceInfo::new(ordinal, "CPU emulator".to_owned(), options.memory, PRIORITIES),
+            scheduler: scheduler.clone(),
+            memory: Memory::new(options.memory),
+            injection: Injection::default(),
+            legacy: Mutex::default(),
+            streams: Mutex::default(),
+            cause: OnceLock::new(),
+            raised: AtomicBool::new(false),
+            shown: AtomicBool::new(false),
+            running: AtomicUsize::new(0),
+        });
+        scheduler.add_device(&device);
+        device
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.cause.get() {
+            Some(cause) if self.shown.load(SeqCst) => Err(Error::Fault { cause: cause.clone() }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn owns(self: &Arc<Self>, owner: &Arc<Self>, what: &'static str) -> Result<()> {
+        if Arc::ptr_eq(self, owner) { Ok(()) } else { Err(Error::WrongDevice { what }) }
+    }
+
+    pub(crate) fn live_streams(&self) -> Vec<Arc<StreamState>> {
+        lock(&self.streams).values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether work may start. Ask only within `while_running`.
+    #[inline]
+    pub(crate) fn is_healthy(&self) -> bool {
+        !self.raised.load(SeqCst)
+    }
+
+    /// Call only within `while_running`, whose end shows the fault.
+    pub(crate) fn raise(&self, cause: String) {
+        self.cause.get_or_init(|| cause);
+        self.raised.store(true, SeqCst);
+    }
+
+    /// Raises a fault that the host has run into.
+    pub(crate) fn raise_from_host(&self, cause: String) {
+        self.while_running(|| self.raise(cause));
+    }
+
+    pub(crate) fn while_running<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.running.fetch_add(1, SeqCst);
+        let result = work();
+        self.running.fetch_sub(1, SeqCst);
+        // Once the fault is raised nothing starts, so a count of zero after that is final.
+        if !self.is_healthy() && self.running.load(SeqCst) == 0 && !self.shown.swap(true, SeqCst) {
+            self.live_streams().iter().for_each(|stream| stream.discard());
+        }
+        result
+    }
+}

@@ -1,0 +1,109 @@
+//! A machine with several emulated devices.
+
+use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use gpu_stream_core::{Error, Result};
+
+use crate::{Cpu, device::DeviceState, schedule::Scheduler};
+
+/// When emulated work runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// As soon as it can, with streams in parallel on a rayon pool.
+    #[default]
+    Parallel,
+    /// Only while the host waits or polls, on that thread, in an order that the seed picks.
+    Seeded(u64),
+}
+
+/// How to make an [`Emulator`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EmulatorOptions {
+    /// When work runs.
+    pub schedule: Schedule,
+    /// How many devices there are; 4 by default.
+    pub devices: usize,
+    /// The threads of the parallel schedule; by default as many as rayon picks.
+    pub threads: Option<NonZeroUsize>,
+    /// The bytes of device memory that each device has; 8 GiB by default. It may have as much pinned.
+    pub memory: usize,
+    /// How long a host waits with nothing to run under a seeded schedule, before it gets
+    /// [`Error::Deadlock`]; 2 seconds by default. Until then another thread may still open a gate.
+    pub patience: Duration,
+}
+
+impl Default for EmulatorOptions {
+    fn default() -> Self {
+        let memory = usize::try_from(8_u64 << 30).unwrap_or(usize::MAX);
+        Self { schedule: Schedule::Parallel, devices: 4, threads: None, memory, patience: Duration::from_secs(2) }
+    }
+}
+
+impl EmulatorOptions {
+    /// Sets when work runs.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Sets the number of devices.
+    #[must_use]
+    pub fn devices(self, devices: usize) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// Sets the number of threads.
+    #[must_use]
+    pub fn threads(self, threads: NonZeroUsize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Sets each device's memory, in bytes.
+    #[must_use]
+    pub fn memory(self, memory: usize) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// Sets how long it takes to report a deadlock.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+}
+
+impl From<Schedule> for EmulatorOptions {
+    fn from(schedule: Schedule) -> Self {
+        Self::default().schedule(schedule)
+    }
+}
+
+/// Emulated devices under one schedule. Clones are the same machine.
+#[derive(Clone)]
+pub struct Emulator {
+    devices: Arc<[Arc<DeviceState>]>,
+}
+
+impl Emulator {
+    /// A new machine, from [`EmulatorOptions`] or from a [`Schedule`].
+    pub fn new(options: impl Into<EmulatorOptions>) -> Result<Self> {
+        let options = options.into();
+        let scheduler = Scheduler::new(&options)?;
+        Ok(Self {
+            devices: (0..options.devices).map(|ordinal| DeviceState::new(ordinal, &options, &scheduler)).collect(),
+        })
+    }
+
+    /// The backend of one device, to give to [`Device::new`](gpu_stream_core::Device::new).
+    pub fn open(&self, ordinal: usize) -> Result<Cpu> {
+        let device = self.devices.get(ordinal).ok_or(Error::NoSuchDevice { ordinal, count: self.devices.len() })?;
+        Ok(Cpu { device: device.clone(), emulator: self.clone() })
+    }
+}
+
+impl fmt::Debug for Emulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Emulator").field("devices", &self.devices.len()).finish_non_exhaustive()
+    }
+}

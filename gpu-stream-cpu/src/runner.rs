@@ -1,0 +1,266 @@
+//! A stream as data, and how it runs.
+//!
+//! A stream with items is *active*, and then in exactly one place: the scheduler's ready list, the hands of
+//! one runner, or parked with the stream or gate that it waits for. Whoever takes it from there passes it on.
+//! A waiter stores `wake_at` and then reads `completed`; a runner does the reverse. So one of them sees the other.
+
+use std::{
+    collections::VecDeque,
+    ops::Deref,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::*},
+    },
+};
+
+use gpu_stream_core::{Error, Result, StreamId, StreamKind, StreamOptions, backend::contain};
+
+use crate::{device::DeviceState, gate::GateState, lock, work::Work};
+
+pub(crate) enum Item {
+    Work(Work),
+    Wait(Point),
+    Hold(Arc<GateState>),
+}
+
+/// The first `count` items of a stream.
+#[derive(Clone)]
+pub(crate) struct Point {
+    pub(crate) stream: Arc<StreamState>,
+    pub(crate) count: u64,
+}
+
+impl Point {
+    #[inline]
+    pub(crate) fn is_reached(&self) -> bool {
+        self.stream.completed() >= self.count
+    }
+
+    pub(crate) fn peek(&self) -> Result<bool> {
+        self.stream.device.check()?;
+        let is_reached = self.is_reached();
+        if !is_reached {
+            self.stream.device.scheduler.note_wanted(&self.stream);
+        }
+        Ok(is_reached)
+    }
+
+    /// Parks `waiter` here, unless the point is reached. Says whether it did; an error is the cause of a fault.
+    fn park(&self, waiter: &Arc<StreamState>) -> Result<bool, String> {
+        let mut waiters = lock(&self.stream.waiters);
+        self.stream.wake_at.fetch_min(self.count, SeqCst);
+        if self.is_reached() {
+            return Ok(false);
+        }
+        if let Err(Error::Fault { cause }) = self.stream.device.check() {
+            return Err(format!("it waited for device {}, where {cause}", self.stream.device.info.ordinal));
+        }
+        waiters.push((self.count, waiter.clone()));
+        Ok(true)
+    }
+}
+
+/// What a parked stream waits for.
+#[derive(Clone)]
+pub(crate) enum Blocker {
+    Stream(Arc<StreamState>),
+    Gate,
+}
+
+/// How a runner's turn ended.
+pub(crate) enum Turn {
+    /// The stream is still in the runner's hands, and may have more items.
+    Continues,
+    /// It is parked, or its device has faulted.
+    Ended,
+}
+
+/// Keeps what the submitter writes and what the runner writes on different cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+impl<T> Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+struct Incoming {
+    items: VecDeque<Item>,
+    is_active: bool,
+}
+
+pub(crate) struct StreamState {
+    pub(crate) id: StreamId,
+    pub(crate) name: String,
+    pub(crate) kind: StreamKind,
+    pub(crate) priority: i32,
+    pub(crate) device: Arc<DeviceState>,
+    incoming: Apart<Mutex<Incoming>>,
+    submitted: Apart<AtomicU64>,
+    /// The items that the runner has taken over, so that it seldom meets the submitter at a lock.
+    current: Apart<Mutex<VecDeque<Item>>>,
+    completed: Apart<AtomicU64>,
+    /// No more than the least count in `waiters`.
+    wake_at: AtomicU64,
+    waiters: Mutex<Vec<(u64, Arc<StreamState>)>>,
+    blocker: Mutex<Option<Blocker>>,
+}
+
+impl StreamState {
+    pub(crate) fn new(device: &Arc<DeviceState>, options: &StreamOptions) -> Arc<Self> {
+        let id = StreamId::unique();
+        let stream = Arc::new(Self {
+            id,
+            name: if options.name.is_empty() { id.to_string() } else { options.name.clone() },
+            kind: options.kind,
+            priority: device.info.priorities.resolve(options.priority),
+            device: device.clone(),
+            incoming: Apart::default(),
+            submitted: Apart::default(),
+            current: Apart::default(),
+            completed: Apart::default(),
+            wake_at: AtomicU64::new(u64::MAX),
+            waiters: Mutex::default(),
+            blocker: Mutex::default(),
+        });
+        lock(&device.streams).insert(id, Arc::downgrade(&stream));
+        stream
+    }
+
+    #[inline]
+    pub(crate) fn submitted(&self) -> u64 {
+        self.submitted.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn completed(&self) -> u64 {
+        self.completed.load(SeqCst)
+    }
+
+    pub(crate) fn tail(self: &Arc<Self>) -> Point {
+        Point { stream: self.clone(), count: self.submitted() }
+    }
+
+    pub(crate) fn blocker(&self) -> Option<Blocker> {
+        lock(&self.blocker).clone()
+    }
+
+    /// Appends an item, and gives the number of items so far.
+    #[inline]
+    pub(crate) fn push(self: &Arc<Self>, item: Item) -> Result<u64> {
+        let mut incoming = lock(&self.incoming);
+        // Under the lock, so that `discard` misses no item.
+        self.device.check()?;
+        incoming.items.push_back(item);
+        let count = self.submitted.load(Relaxed) + 1;
+        self.submitted.store(count, Release);
+        if !std::mem::replace(&mut incoming.is_active, true) {
+            drop(incoming);
+            self.clone().make_ready();
+        }
+        Ok(count)
+    }
+
+    pub(crate) fn make_ready(self: Arc<Self>) {
+        let blocker = lock(&self.blocker).take();
+        drop(blocker);
+        self.device.scheduler.clone().add_ready(self);
+    }
+
+    /// Lets go of a stream that has no items. Says whether it did.
+    pub(crate) fn try_rest(&self) -> bool {
+        let mut incoming = lock(&self.incoming);
+        incoming.is_active = self.completed() < self.submitted();
+        !incoming.is_active
+    }
+
+    /// Runs up to `most` of the items that are there now.
+    pub(crate) fn run(self: &Arc<Self>, most: usize) -> Turn {
+        self.device.while_running(|| {
+            let mut items = lock(&self.current);
+            if items.is_empty() {
+                std::mem::swap(&mut *items, &mut lock(&self.incoming).items);
+            }
+            for _ in 0..most {
+                if !self.device.is_healthy() {
+                    return Turn::Ended;
+                }
+                let Some(item) = items.front() else { break };
+                match self.try_item(item) {
+                    Ok(Turn::Continues) => self.complete(items.pop_front()),
+                    Ok(Turn::Ended) => return Turn::Ended,
+                    Err(cause) => {
+                        self.device.raise(cause);
+                        return Turn::Ended;
+                    }
+                }
+            }
+            Turn::Continues
+        })
+    }
+
+    #[inline]
+    fn try_item(self: &Arc<Self>, item: &Item) -> Result<Turn, String> {
+        match item {
+            Item::Work(work) => work.run(&self.device).map(|()| Turn::Continues),
+            Item::Wait(point) if point.is_reached() => Ok(Turn::Continues),
+            Item::Wait(point) => self.park_at(Blocker::Stream(point.stream.clone()), || point.park(self)),
+            Item::Hold(gate) => self.park_at(Blocker::Gate, || Ok(gate.park(self))),
+        }
+    }
+
+    fn park_at(&self, blocker: Blocker, park: impl FnOnce() -> Result<bool, String>) -> Result<Turn, String> {
+        // Set first, as whoever wakes the stream clears it.
+        *lock(&self.blocker) = Some(blocker);
+        let parked = park();
+        if parked != Ok(true) {
+            *lock(&self.blocker) = None;
+        }
+        Ok(if parked? { Turn::Ended } else { Turn::Continues })
+    }
+
+    #[inline]
+    fn complete(&self, item: Option<Item>) {
+        // It may hold the last reference to a kernel's body, whose drop is the user's code.
+        if let Err(error) = contain(|| drop(item)) {
+            return self.device.raise(error.to_string());
+        }
+        let completed = self.completed.fetch_add(1, SeqCst) + 1;
+        if completed >= self.wake_at.load(SeqCst) {
+            self.wake_up_to(completed);
+        }
+    }
+
+    fn wake_up_to(&self, completed: u64) {
+        let mut waiters = lock(&self.waiters);
+        let woken: Vec<_> = waiters.extract_if(.., |(count, _)| *count <= completed).collect();
+        self.wake_at.store(waiters.iter().map(|(count, _)| *count).min().unwrap_or(u64::MAX), SeqCst);
+        drop(waiters);
+        woken.into_iter().for_each(|(_, stream)| stream.make_ready());
+    }
+
+    /// After a fault: drops the items, and wakes the streams of other devices, which then fault too.
+    pub(crate) fn discard(&self) {
+        let mut items = std::mem::take(&mut *lock(&self.current));
+        items.append(&mut lock(&self.incoming).items);
+        for item in items {
+            if let Item::Work(free @ Work::Free(_)) = &item {
+                // The device has its fault already.
+                let _ = free.run(&self.device);
+            }
+            let _ = contain(|| drop(item));
+        }
+        self.wake_up_to(u64::MAX);
+    }
+}
+
+impl Drop for StreamState {
+    fn drop(&mut self) {
+        lock(&self.device.streams).remove(&self.id);
+    }
+}

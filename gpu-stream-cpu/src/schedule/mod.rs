@@ -1,0 +1,100 @@
+//! Who runs the streams that are ready.
+
+mod lazy;
+mod parallel;
+mod ranked;
+mod seeded;
+mod uniform;
+
+use std::sync::Arc;
+
+use gpu_stream_core::{
+    Error, Idle, Result,
+    backend::{Backoff, Stepper, poll_until},
+};
+use parallel::Parallel;
+use seeded::Seeded;
+
+use crate::{
+    EmulatorOptions, Schedule,
+    device::DeviceState,
+    runner::{Point, StreamState},
+};
+
+pub(crate) enum Scheduler {
+    Parallel(Arc<Parallel>),
+    Seeded(Arc<Seeded>),
+}
+
+impl Scheduler {
+    pub(crate) fn new(options: &EmulatorOptions) -> Result<Arc<Self>> {
+        Ok(Arc::new(match options.schedule {
+            Schedule::Parallel => Self::Parallel(Parallel::new(options.threads)?),
+            Schedule::Seeded(seed) => Self::Seeded(Seeded::new(seed, options.patience)),
+        }))
+    }
+
+    fn seeded(&self) -> Option<&Arc<Seeded>> {
+        match self {
+            Self::Parallel(_) => None,
+            Self::Seeded(seeded) => Some(seeded),
+        }
+    }
+
+    pub(crate) fn stepper(&self) -> Option<Arc<dyn Stepper>> {
+        self.seeded().map(|seeded| seeded.clone() as _)
+    }
+
+    pub(crate) fn add_device(&self, device: &Arc<DeviceState>) {
+        self.seeded().into_iter().for_each(|seeded| seeded.add_device(device));
+    }
+
+    pub(crate) fn add_ready(&self, stream: Arc<StreamState>) {
+        match self {
+            Self::Parallel(parallel) => parallel.add_ready(stream),
+            Self::Seeded(seeded) => seeded.add_ready(stream),
+        }
+    }
+
+    /// The host has asked about `stream`, and it is not done.
+    pub(crate) fn note_wanted(&self, stream: &Arc<StreamState>) {
+        self.seeded().into_iter().for_each(|seeded| seeded.note_wanted(stream));
+    }
+
+    /// Polls on the program's behalf: a seeded schedule advances, so a loop of polls ends.
+    pub(crate) fn poll(&self, peek: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let is_done = peek()?;
+        if let (false, Some(seeded)) = (is_done, self.seeded()) {
+            seeded.step();
+        }
+        Ok(is_done)
+    }
+
+    pub(crate) fn block(&self, point: &Point) -> Result<()> {
+        let Some(seeded) = self.seeded() else { return poll_until(|| point.peek()) };
+        let mut stalled = None;
+        while !point.peek()? {
+            if seeded.step() {
+                stalled = None;
+                continue;
+            }
+            let (since, backoff) =
+                stalled.get_or_insert_with(|| (std::time::Instant::now(), Backoff::new(Idle::Sleep)));
+            if let Some(streams) = seeded.deadlock(since.elapsed()) {
+                let report = format!("the host is waiting for {:?}, and nothing can run\n{streams}", point.stream.name);
+                return Err(Error::Deadlock { report });
+            }
+            backoff.pause();
+        }
+        Ok(())
+    }
+
+    /// Holds a submitter back until `point`. A fault ends that, and shows at the next call.
+    pub(crate) fn catch_up(&self, point: &Point) {
+        match self.seeded() {
+            None => drop(poll_until(|| point.peek())),
+            // The stream may wait for a host step, which this thread cannot run from here.
+            Some(seeded) => while matches!(point.peek(), Ok(false)) && seeded.step() {},
+        }
+    }
+}

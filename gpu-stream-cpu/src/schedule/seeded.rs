@@ -1,0 +1,128 @@
+//! Work runs one item at a time, on a host thread that waits or polls, in an order that a seed picks.
+
+use std::{
+    fmt::Write,
+    sync::{Arc, Mutex, Weak},
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use gpu_stream_core::backend::Stepper;
+
+use super::{lazy::Lazy, ranked::Ranked, uniform::Uniform};
+use crate::{
+    device::DeviceState,
+    lock,
+    runner::{Blocker, StreamState, Turn},
+};
+
+/// One way to pick the stream that runs next. It may depend on nothing but its arguments and its own past.
+pub(super) trait Policy: Send {
+    /// An index into `ready`, which is not empty. `wanted` is the stream that the host last asked about.
+    fn pick(&mut self, ready: &[Arc<StreamState>], wanted: Option<Arc<StreamState>>, rng: &mut Rng) -> usize;
+}
+
+/// The same on every platform, unlike a draw of `usize`.
+pub(super) fn draw(rng: &mut Rng, count: usize) -> usize {
+    rng.u64(..count as u64) as usize
+}
+
+struct State {
+    rng: Rng,
+    policy: Box<dyn Policy>,
+    ready: Vec<Arc<StreamState>>,
+    wanted: Weak<StreamState>,
+    running: usize,
+    last_activity: Instant,
+    devices: Vec<Weak<DeviceState>>,
+}
+
+pub(crate) struct Seeded {
+    patience: Duration,
+    state: Mutex<State>,
+}
+
+impl Seeded {
+    pub(super) fn new(seed: u64, patience: Duration) -> Arc<Self> {
+        // Any three seeds in a row try each policy.
+        let policy: Box<dyn Policy> = match seed % 3 {
+            0 => Box::new(Lazy),
+            1 => Box::new(Ranked::default()),
+            _ => Box::new(Uniform),
+        };
+        let (rng, last_activity) = (Rng::with_seed(seed), Instant::now());
+        let state = State {
+            rng,
+            policy,
+            ready: Vec::new(),
+            wanted: Weak::new(),
+            running: 0,
+            last_activity,
+            devices: Vec::new(),
+        };
+        Arc::new(Self { patience, state: Mutex::new(state) })
+    }
+
+    pub(super) fn add_device(&self, device: &Arc<DeviceState>) {
+        lock(&self.state).devices.push(Arc::downgrade(device));
+    }
+
+    pub(super) fn add_ready(&self, stream: Arc<StreamState>) {
+        let mut state = lock(&self.state);
+        state.ready.push(stream);
+        state.last_activity = Instant::now();
+    }
+
+    pub(super) fn note_wanted(&self, stream: &Arc<StreamState>) {
+        lock(&self.state).wanted = Arc::downgrade(stream);
+    }
+}
+
+impl Stepper for Seeded {
+    fn step(&self) -> bool {
+        let mut guard = lock(&self.state);
+        let State { rng, policy, ready, wanted, running, .. } = &mut *guard;
+        if ready.is_empty() {
+            return false;
+        }
+        let stream = ready.swap_remove(policy.pick(ready, wanted.upgrade(), rng));
+        *running += 1;
+        drop(guard);
+        let stays_ready = matches!(stream.run(1), Turn::Continues) && !stream.try_rest();
+        let mut state = lock(&self.state);
+        state.ready.extend(stays_ready.then(|| stream.clone()));
+        state.running -= 1;
+        state.last_activity = Instant::now();
+        true
+    }
+
+    fn choose(&self, count: usize) -> usize {
+        draw(&mut lock(&self.state).rng, count.max(1))
+    }
+
+    fn quiet_for(&self) -> Duration {
+        let state = lock(&self.state);
+        if state.running > 0 { Duration::ZERO } else { state.last_activity.elapsed() }
+    }
+
+    fn deadlock(&self, waited: Duration) -> Option<String> {
+        if waited < self.patience || self.quiet_for() < self.patience {
+            return None;
+        }
+        let state = lock(&self.state);
+        if state.running > 0 || !state.ready.is_empty() {
+            return None;
+        }
+        let devices: Vec<_> = state.devices.iter().filter_map(Weak::upgrade).collect();
+        drop(state);
+        let mut report = String::new();
+        for stream in devices.iter().flat_map(|device| device.live_streams()) {
+            let _ = match stream.blocker() {
+                Some(Blocker::Stream(other)) => writeln!(report, "  {:?} waits for {:?}", stream.name, other.name),
+                Some(Blocker::Gate) => writeln!(report, "  {:?} is held at a gate that is shut", stream.name),
+                None => Ok(()),
+            };
+        }
+        Some(if report.is_empty() { "  all streams are idle".to_owned() } else { report.trim_end().to_owned() })
+    }
+}
