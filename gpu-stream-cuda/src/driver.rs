@@ -1,0 +1,105 @@
+//! Finding the driver without a panic, and reading its results.
+
+use std::ffi::CStr;
+
+use cudarc::driver::sys::{self, CUresult};
+use gpu_stream_core::{Error, Result};
+use libloading::Library;
+
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const OLDEST_VERSION: i32 = 12_000;
+
+/// The codes after which the driver's documentation calls the context or the process unusable, and "deinitialized".
+/// They are numbers because older bindings lack some of the names.
+const STICKY: [i32; 16] = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911];
+
+type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+
+/// Proof that the driver is there and initialised, so that cudarc's calls will not panic.
+pub(crate) struct Driver {
+    /// Newer bindings have only a second version of this call, which drivers before 12.8 lack.
+    pub(crate) elapsed_time: ElapsedTime,
+    _library: Library,
+}
+
+pub(crate) fn unavailable(reason: impl Into<String>) -> Error {
+    Error::Unavailable { what: "CUDA", reason: reason.into() }
+}
+
+impl Driver {
+    pub(crate) fn load() -> Result<Self> {
+        let missing = |error: libloading::Error| {
+            let detail = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+            unavailable(format!("no NVIDIA driver was found ({detail})"))
+        };
+        // SAFETY: loading the NVIDIA driver runs nothing that needs more of us.
+        let library = unsafe { Library::new(LIBRARY) }.map_err(missing)?;
+        // SAFETY: this is the symbol's type in every driver, and the library is kept with the pointer.
+        let elapsed_time = *unsafe { library.get::<ElapsedTime>("cuEventElapsedTime") }.map_err(missing)?;
+        let mut version = 0;
+        // SAFETY: the library is there, and the pointer is valid.
+        unsafe {
+            check("cuInit", sys::cuInit(0))
+                .and_then(|()| check("cuDriverGetVersion", sys::cuDriverGetVersion(&mut version)))
+        }
+        .map_err(|error| unavailable(format!("the driver found no usable GPU: {error}")))?;
+        if version < OLDEST_VERSION {
+            return Err(unavailable(format!(
+                "the driver is for CUDA {}.{}, and 12.0 is needed",
+                version / 1000,
+                version % 1000 / 10
+            )));
+        }
+        Ok(Self { elapsed_time, _library: library })
+    }
+
+    pub(crate) fn device_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the pointer is valid.
+        check("cuDeviceGetCount", unsafe { sys::cuDeviceGetCount(&mut count) }).map(|()| count as usize)
+    }
+}
+
+#[inline]
+pub(crate) fn check(call: &'static str, result: CUresult) -> Result<()> {
+    if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(call, result)) }
+}
+
+#[cold]
+pub(crate) fn error(call: &'static str, result: CUresult) -> Error {
+    let mut text = std::ptr::null();
+    // SAFETY: a result comes from the driver, so it is there. On success `text` is a static C string.
+    let message = unsafe {
+        match sys::cuGetErrorString(result, &mut text) {
+            CUresult::CUDA_SUCCESS if !text.is_null() => CStr::from_ptr(text).to_string_lossy().into_owned(),
+            _ => "unknown error".to_owned(),
+        }
+    };
+    match result as i32 {
+        code if STICKY.contains(&code) => Error::Fault { cause: format!("{message} ({code})") },
+        code => Error::Driver { call, code, message },
+    }
+}
+
+/// For the result of a query.
+#[inline]
+pub(crate) fn is_ready(call: &'static str, result: CUresult) -> Result<bool> {
+    if result == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(call, result).map(|()| true) }
+}
+
+/// For a drop, which has nobody to tell. A fault has been reported elsewhere, or the driver is gone.
+pub(crate) fn warn_on_error(result: Result<()>) {
+    if let Err(error @ Error::Driver { .. }) = result {
+        tracing::warn!(%error, "a CUDA resource was not released");
+    }
+}
+
+/// Calls a driver function in a [`Context`](crate::context::Context), and checks its result.
+macro_rules! call {
+    ($entered:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $entered.and_then(|_entered| {
+            $crate::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        })
+    };
+}
+pub(crate) use call;

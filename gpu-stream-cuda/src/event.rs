@@ -1,0 +1,97 @@
+use std::{
+    fmt,
+    ptr::null_mut,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use cudarc::driver::sys::{self, CUevent_flags};
+use gpu_stream_core::{Error, Event, EventKind, Result, TimingProblem, backend::poll_until};
+
+use crate::{
+    context::Context,
+    driver::{call, is_ready, warn_on_error},
+};
+
+/// A raw CUDA [`Event`].
+pub struct CudaEvent {
+    handle: sys::CUevent,
+    kind: EventKind,
+    /// The driver gives one code for an unrecorded event and for a bad handle.
+    pub(crate) is_recorded: AtomicBool,
+    pub(crate) context: Arc<Context>,
+}
+
+// SAFETY: the driver's event calls are thread-safe, and each makes the context current first.
+unsafe impl Send for CudaEvent {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for CudaEvent {}
+
+impl CudaEvent {
+    pub(crate) fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
+        let flags = if kind == EventKind::Timing {
+            CUevent_flags::CU_EVENT_DEFAULT
+        } else {
+            CUevent_flags::CU_EVENT_DISABLE_TIMING
+        };
+        let mut handle = null_mut();
+        // SAFETY: the pointer is valid.
+        unsafe { call!(context.enter(), cuEventCreate(&mut handle, flags as u32)) }?;
+        Ok(Self { handle, kind, is_recorded: AtomicBool::new(false), context: context.clone() })
+    }
+
+    /// The driver's handle, valid while this event lives.
+    #[inline]
+    pub fn cu_event(&self) -> sys::CUevent {
+        self.handle
+    }
+}
+
+impl Event for CudaEvent {
+    #[inline]
+    fn is_done(&self) -> Result<bool> {
+        let _entered = self.context.enter_relaxed()?;
+        // SAFETY: the event is alive.
+        is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle) })
+    }
+
+    /// Polls, as the driver's own wait either takes a whole core or wakes late.
+    fn synchronize(&self) -> Result<()> {
+        poll_until(|| self.is_done())
+    }
+
+    fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        self.context.owns(&start.context, "event")?;
+        let problem = if [self, start].iter().any(|event| event.kind != EventKind::Timing) {
+            TimingProblem::Untimed
+        } else if [self, start].iter().any(|event| !event.is_recorded.load(Ordering::Acquire)) {
+            TimingProblem::Unrecorded
+        } else {
+            let (_entered, mut millis) = (self.context.enter_relaxed()?, 0.0);
+            // SAFETY: the events are alive, and the pointer is valid.
+            let result = unsafe { (self.context.driver.elapsed_time)(&mut millis, start.handle, self.handle) };
+            match (is_ready("cuEventElapsedTime", result)?, Duration::try_from_secs_f64(f64::from(millis) / 1e3)) {
+                (true, Ok(elapsed)) => return Ok(elapsed),
+                (true, Err(_)) => TimingProblem::Reversed,
+                (false, _) => TimingProblem::Pending,
+            }
+        };
+        Err(Error::NoElapsedTime(problem))
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours. The driver releases a pending one when it is done.
+        warn_on_error(unsafe { call!(self.context.enter_relaxed(), cuEventDestroy_v2(self.handle)) });
+    }
+}
+
+impl fmt::Debug for CudaEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CudaEvent").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,140 @@
+//! Working beside cudarc: its streams as queues, and its slices as buffers.
+
+use std::sync::Arc;
+
+use cudarc::driver::{self as safe, CudaSlice, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, SyncOnDrop, sys};
+use gpu_stream_core::{
+    Buffer, Device, Error, Pod, Queue, RawSlice, Refused, Result, Stream, StreamOptions,
+    backend::{Address, contain},
+};
+
+use crate::{Cuda, CudaStream};
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Device<super::Cuda> {}
+    impl Sealed for super::Queue<super::Cuda> {}
+}
+
+/// What a CUDA [`Device`] offers to a cudarc program. Make one with `Device::new(Cuda::on_context(context)?, options)`.
+pub trait CudarcDevice: sealed::Sealed {
+    /// A queue on a stream of cudarc's, of this device's context. Do not capture the stream while the queue uses it.
+    ///
+    /// Work that cudarc puts there is in the stream's order, and covered by later tokens and synchronizes.
+    fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>>;
+}
+
+impl CudarcDevice for Device<Cuda> {
+    fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>> {
+        let stream = CudaStream::on_cudarc(&self.backend().context, stream)?;
+        // SAFETY: the stream is of this context, and its kind is the driver's answer. cudarc's own safe calls
+        // make the same assumption about capture.
+        unsafe { self.queue_on(stream, options) }
+    }
+}
+
+/// What a CUDA [`Queue`] offers to a cudarc program. For its stream see [`Queue::raw`] and [`CudaStream::cudarc`].
+pub trait CudarcQueue: sealed::Sealed {
+    /// Takes over a slice, without a copy. The queue waits for cudarc's work on it, and this counts as a write here.
+    #[track_caller]
+    fn import<T: Pod>(&self, slice: CudaSlice<T>) -> Result<Buffer<Cuda, T>, Refused<CudaSlice<T>>>;
+
+    /// Gives a whole buffer to cudarc, without a copy. This counts as a write here, which cudarc's tracking then sees.
+    #[track_caller]
+    fn export<T: Pod + DeviceRepr>(&self, buffer: Buffer<Cuda, T>) -> Result<CudaSlice<T>, Refused<Buffer<Cuda, T>>>;
+}
+
+impl CudarcQueue for Queue<Cuda> {
+    fn import<T: Pod>(&self, mut slice: CudaSlice<T>) -> Result<Buffer<Cuda, T>, Refused<CudaSlice<T>>> {
+        let adopted = match self.raw().and_then(|raw| follow(raw, &mut slice)) {
+            // SAFETY: a slice owns its allocation, which `cuMemFreeAsync` frees as cudarc would, and the stream
+            // now follows its work. cudarc hands out uninitialised slices only from `unsafe` calls.
+            Ok(address) => unsafe { self.adopt_raw(address, slice.len()) },
+            Err(error) => Err(error),
+        };
+        match adopted {
+            Ok(buffer) => {
+                let _current = crate::context::Entered::keep_current();
+                if buffer.is_empty() {
+                    drop(slice);
+                } else {
+                    slice.leak();
+                }
+                Ok(buffer)
+            }
+            Err(error) => Err(Refused::new(error, slice)),
+        }
+    }
+
+    fn export<T: Pod + DeviceRepr>(&self, buffer: Buffer<Cuda, T>) -> Result<CudaSlice<T>, Refused<Buffer<Cuda, T>>> {
+        let (len, address) = (buffer.len(), buffer.address());
+        let wrapped = self.raw().and_then(|raw| {
+            let entered = raw.context().enter_relaxed()?;
+            // SAFETY: the slice is used only once the buffer is released, and is leaked otherwise. A null
+            // pointer is cudarc's empty slice.
+            let upgrade = || unsafe { raw.cudarc().upgrade_device_ptr::<T>(if len == 0 { 0 } else { address.0 }, len) };
+            // It comes first because cudarc panics if it can make no event, and a refusal must lose nothing.
+            raw.peek().and_then(|_| contain(upgrade)).map(|slice| (raw, slice, entered))
+        });
+        let (raw, mut slice, _entered) = match wrapped {
+            Ok(wrapped) => wrapped,
+            Err(error) => return Err(Refused::new(error, buffer)),
+        };
+        if let Err(refused) = self.release_raw(buffer) {
+            slice.leak();
+            return Err(refused);
+        }
+        // This records the slice's write event, which cudarc's other streams wait for.
+        drop(slice.device_ptr_mut(raw.cudarc()));
+        Ok(slice)
+    }
+}
+
+/// Orders `stream` after all of cudarc's work on `slice`.
+fn follow<T>(stream: &CudaStream, slice: &mut CudaSlice<T>) -> Result<Address> {
+    if slice.context().cu_ctx() != stream.context().handle() {
+        return Err(Error::WrongDevice { what: "slice" });
+    }
+    stream.context().with_cudarc("cuStreamWaitEvent", |_| {
+        // Its own stream covers the allocation, and all work if tracking is off; its events cover other streams.
+        stream.cudarc().join(slice.stream())?;
+        let address = slice.device_ptr_mut(stream.cudarc()).0;
+        slice.context().check_err().map(|()| Address(address))
+    })
+}
+
+/// An argument of [foreign work](gpu_stream_core::Foreign), as cudarc's cuBLAS, cuDNN and NCCL take it.
+#[derive(Debug)]
+pub struct ForeignSlice<'a, T> {
+    slice: RawSlice<T>,
+    stream: &'a CudaStream,
+}
+
+impl CudaStream {
+    /// Lets cudarc's libraries use `slice` on this stream. It adds no wait: the queue has ordered the work.
+    pub fn slice<T>(&self, slice: RawSlice<T>) -> ForeignSlice<'_, T> {
+        ForeignSlice { slice, stream: self }
+    }
+}
+
+impl<T> DeviceSlice<T> for ForeignSlice<'_, T> {
+    fn len(&self) -> usize {
+        self.slice.len()
+    }
+
+    fn stream(&self) -> &Arc<safe::CudaStream> {
+        self.stream.cudarc()
+    }
+}
+
+impl<T> DevicePtr<T> for ForeignSlice<'_, T> {
+    fn device_ptr<'a>(&'a self, _stream: &'a safe::CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+        (self.slice.address().0, SyncOnDrop::Record(None))
+    }
+}
+
+impl<T> DevicePtrMut<T> for ForeignSlice<'_, T> {
+    fn device_ptr_mut<'a>(&'a mut self, stream: &'a safe::CudaStream) -> (sys::CUdeviceptr, SyncOnDrop<'a>) {
+        self.device_ptr(stream)
+    }
+}

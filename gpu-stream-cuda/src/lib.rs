@@ -1,0 +1,30 @@
+//! The CUDA backend of [gpu-stream](https://docs.rs/gpu-stream), on [`cudarc`].
+//!
+//! It builds with no toolkit, and needs a driver for CUDA 12.0 or later at run time.
+
+mod backend;
+mod context;
+mod driver;
+mod event;
+mod gate;
+mod graph;
+mod interop;
+mod memory;
+mod module;
+mod stream;
+
+pub use backend::Cuda;
+pub use cudarc;
+pub use event::CudaEvent;
+pub use gate::CudaGate;
+pub use graph::CudaGraph;
+pub use interop::{CudarcDevice, CudarcQueue, ForeignSlice};
+pub use module::CudaFunction;
+pub use stream::CudaStream;
+
+/// A [`Pool`](gpu_stream_core::Pool) of raw CUDA streams, or of anything else.
+pub type CudaPool<T = CudaStream> = gpu_stream_core::FixedPool<T>;
+
+/// The [`SyncToken`](gpu_stream_core::SyncToken) of CUDA work. Raw streams give one through
+/// [`Watched`](gpu_stream_core::Watched).
+pub type CudaToken = gpu_stream_core::Token;
