@@ -1,0 +1,3 @@
+//! Our safe API against the best hand-written code.
+
+fn main() {}

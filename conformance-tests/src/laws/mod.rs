@@ -1,0 +1,1 @@
+//! The laws, as tests that are generic over the backend.

@@ -1,0 +1,5 @@
+//! The laws of gpu-stream as tests that every backend must pass.
+
+pub mod kernels;
+pub mod laws;
+pub mod litmus;

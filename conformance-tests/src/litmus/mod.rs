@@ -1,0 +1,1 @@
+//! Litmus programs: a few lines of stream code with a known outcome.
