@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Idle {
-    /// Spin for some microseconds, then sleep between polls. A long wait ends a few percent late.
+    /// Spin for a fraction of a millisecond, then sleep between polls. A long wait ends a few percent late.
     #[default]
     Sleep,
     /// Poll without pause: the lowest latency, for a whole core.
@@ -15,6 +15,8 @@ pub enum Idle {
 
 /// Covers the round trip of a short kernel. Loom has no time, so it skips this.
 pub(crate) const SPIN: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 30 });
+/// The shortest nap lasts some 60 us. A blocked thread stays awake until that is a small part of its wait.
+const STAY_AWAKE: Duration = Duration::from_micros(300);
 /// A nap is this fraction of the time waited so far, which bounds the relative delay.
 const NAP_DIVISOR: u32 = 32;
 const LONGEST_NAP: Duration = Duration::from_millis(1);
@@ -34,9 +36,11 @@ impl Backoff {
 
     /// Pauses before the next poll. `Thread::unpark` cuts the pause short.
     pub fn pause(&self) {
-        match self.nap() {
-            Some(nap) => std::thread::park_timeout(nap),
+        let waited = self.waited();
+        match self.nap_after(waited) {
             None => std::hint::spin_loop(),
+            Some(_) if waited < STAY_AWAKE => std::thread::yield_now(),
+            Some(nap) => std::thread::park_timeout(nap),
         }
     }
 
@@ -48,9 +52,12 @@ impl Backoff {
         self.since.elapsed()
     }
 
-    /// How long to sleep now; `None` to keep spinning.
+    /// How long a thread that nobody is blocked on sleeps now; `None` to keep spinning.
     pub(crate) fn nap(&self) -> Option<Duration> {
-        let waited = self.waited();
+        self.nap_after(self.waited())
+    }
+
+    fn nap_after(&self, waited: Duration) -> Option<Duration> {
         (self.idle == Idle::Sleep && waited >= SPIN).then(|| (waited / NAP_DIVISOR).min(LONGEST_NAP))
     }
 }
