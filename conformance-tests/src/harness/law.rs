@@ -1,0 +1,186 @@
+//! A law, and the machines that it runs on.
+
+use std::{fmt, ops::Range, panic::Location, sync::Arc};
+
+use gpu_stream::{Backend, DeviceOptions, Drive, Error, Result, Waits, backend::contain};
+
+use super::{Rig, rig::Gates};
+
+/// How a law ended, unless an assertion panicked.
+pub type Verdict<T = ()> = Result<T, Failure>;
+
+/// An error that a law did not expect, with the line of the `?` that met it.
+#[derive(Debug)]
+pub struct Failure(pub(super) String);
+
+impl From<Error> for Failure {
+    #[track_caller]
+    fn from(error: Error) -> Self {
+        Self(format!("{}: {error}", Location::caller()))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The schedules under which a law makes sense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Schedules {
+    All,
+    Unseeded,
+}
+
+/// One test of one law.
+#[derive(Debug)]
+pub struct Law<B: Backend> {
+    /// The law's id and the behaviour, as in `s3_an_unrecorded_event_is_done::raw`.
+    pub name: &'static str,
+    pub(super) devices: usize,
+    /// How many times the watchdog's limit it may take.
+    pub(super) patience: u32,
+    body: fn(&Rig<B>) -> Verdict,
+    options: DeviceOptions,
+    schedules: Schedules,
+}
+
+impl<B: Backend> Law<B> {
+    pub(crate) fn new(name: &'static str, body: fn(&Rig<B>) -> Verdict) -> Self {
+        assert!(!name.contains("default"), "`--skip fault` would leave out {name}");
+        Self { name, devices: 1, patience: 1, body, options: DeviceOptions::default(), schedules: Schedules::All }
+    }
+
+    /// Whether it faults the device on purpose. Its name says so, for `--skip fault`.
+    pub(super) fn faults(&self) -> bool {
+        self.name.contains("fault")
+    }
+
+    /// Its device refuses hazards.
+    pub fn strict(self) -> Self {
+        Self { options: self.options.waits(Waits::Strict), ..self }
+    }
+
+    /// Its device has no worker.
+    pub fn manual(self) -> Self {
+        Self { options: self.options.drive(Drive::Manual), ..self }
+    }
+
+    /// For a law that needs work to run while the host is away, or that picks its own schedule.
+    pub fn unseeded(self) -> Self {
+        Self { schedules: Schedules::Unseeded, ..self }
+    }
+
+    /// It is ignored on a machine with one device.
+    pub fn two_devices(self) -> Self {
+        Self { devices: 2, ..self }
+    }
+
+    /// The watchdog gives it more time.
+    pub fn long(self) -> Self {
+        Self { patience: 5, ..self }
+    }
+}
+
+impl<B: Backend> Clone for Law<B> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+/// Lists a file's laws as `pub fn laws()`, each with [`Law`]'s modifiers in brackets.
+///
+/// One marked `<S>` runs on raw streams and on queues. The queues are strict, so no added wait hides a lost one.
+macro_rules! register {
+    ($($name:ident $(<$subject:ident>)? $([$($modifier:ident),*])?;)*) => {
+        /// This file's laws.
+        pub fn laws<B: Backend>() -> Vec<Law<B>> {
+            let mut laws = Vec::new();
+            $(laws.extend(register!(@each $name $($subject)?).map(|law| law$($(.$modifier())*)?));)*
+            laws
+        }
+    };
+    (@each $name:ident) => {
+        [Law::new(stringify!($name), $name::<B>)]
+    };
+    (@each $name:ident S) => {
+        [
+            Law::new(concat!(stringify!($name), "::raw"), $name::<B, gpu_stream::Watched<B::Stream>>),
+            Law::new(concat!(stringify!($name), "::queue"), $name::<B, Queue<B>>).strict(),
+        ]
+    };
+}
+pub(crate) use register;
+
+/// Opens the device with an ordinal.
+pub(super) type Machine<B> = Box<dyn Fn(usize) -> Result<B> + Send + Sync>;
+
+/// A way to get a fresh machine for each law.
+pub struct Setup<B> {
+    pub(super) name: &'static str,
+    seeds: Option<Range<u64>>,
+    boot: Arc<dyn Fn(u64) -> Result<Machine<B>> + Send + Sync>,
+}
+
+impl<B: Backend> Setup<B> {
+    /// Machines whose work runs by itself. `boot` gives a function that opens a device by its ordinal.
+    pub fn new<M>(name: &'static str, boot: impl Fn() -> Result<M> + Send + Sync + 'static) -> Self
+    where
+        M: Fn(usize) -> Result<B> + Send + Sync + 'static,
+    {
+        Self { name, seeds: None, ..Self::seeded(0..1, move |_| boot()) }
+    }
+
+    /// Machines whose work runs in an order that a seed picks. Each law runs once for each of `seeds`.
+    pub fn seeded<M>(seeds: Range<u64>, boot: impl Fn(u64) -> Result<M> + Send + Sync + 'static) -> Self
+    where
+        M: Fn(usize) -> Result<B> + Send + Sync + 'static,
+    {
+        let boot = Arc::new(move |seed| Ok(Box::new(boot(seed)?) as Machine<B>));
+        Self { name: "seeded", seeds: Some(seeds), boot }
+    }
+
+    pub(super) fn suits(&self, law: &Law<B>) -> bool {
+        self.seeds.is_none() || law.schedules == Schedules::All
+    }
+
+    /// Runs `law` on this thread, with no watchdog.
+    pub fn check(&self, law: &Law<B>) -> Verdict {
+        self.check_with(law, &Gates::default())
+    }
+
+    pub(super) fn check_with(&self, law: &Law<B>, gates: &Gates) -> Verdict {
+        let Some(mut seeds) = self.seeds.clone() else { return self.check_once(law, 0, gates) };
+        seeds.try_for_each(|seed| {
+            self.check_once(law, seed, gates).map_err(|failure| Failure(format!("with seed {seed}: {failure}")))
+        })
+    }
+
+    fn check_once(&self, law: &Law<B>, seed: u64, gates: &Gates) -> Verdict {
+        let rig = Rig::new((self.boot)(seed)?, law.options, gates)?;
+        let verdict = contain(|| (law.body)(&rig)).unwrap_or_else(|panic| Err(Failure(panic.to_string())));
+        gates.open_all();
+        if verdict.is_err() {
+            // Raw work may still be using its memory, and a teardown could block behind whatever went wrong.
+            std::mem::forget(rig);
+            return verdict;
+        }
+        match rig.drain() {
+            Err(Error::Fault { .. }) if law.faults() => Ok(()),
+            drained => drained.map_err(|error| Failure(format!("after the law's end: {error}"))),
+        }
+    }
+}
+
+impl<B> Clone for Setup<B> {
+    fn clone(&self) -> Self {
+        Self { name: self.name, seeds: self.seeds.clone(), boot: self.boot.clone() }
+    }
+}
+
+impl<B> fmt::Debug for Setup<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Setup").field("name", &self.name).field("seeds", &self.seeds).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! What the files of laws share.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker},
+};
+
+pub(super) use gpu_stream::{
+    Error, EventKind, Result, StreamKind, StreamOptions, Token, View, backend::poll_until, prelude::*,
+};
+pub(super) use pollster::block_on;
+
+pub(super) use crate::harness::{Law, Rig, Subject, Verdict, register};
+
+/// Asserts that a call gave an error that matches a pattern.
+macro_rules! assert_err {
+    ($result:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $result {
+            Err($pattern) $(if $guard)? => {}
+            Err(other) => panic!("expected {}, got {other:?}", stringify!($pattern $(if $guard)?)),
+            Ok(_) => panic!("expected {}, got success", stringify!($pattern)),
+        }
+    };
+}
+pub(super) use assert_err;
+
+/// A new plain event, recorded on `stream`.
+pub(super) fn recorded<S: Stream>(stream: &S) -> Result<S::Event> {
+    let event = stream.event(EventKind::Plain)?;
+    stream.record(&event)?;
+    Ok(event)
+}
+
+/// Downloads `source` on `queue`, and blocks for it.
+#[track_caller]
+pub(super) fn fetch<'a, B: Backend, T: gpu_stream::Pod + Send>(
+    queue: &Queue<B>,
+    source: impl Into<View<'a, B, T>>,
+) -> Result<Vec<T>> {
+    queue.download(source)?.synchronize()
+}
+
+/// Buffers of four zeros that every queue may use at once.
+pub(super) fn ready<B: Backend, const N: usize>(rig: &Rig<B>) -> Result<[Buffer<B, u32>; N]> {
+    let queue = rig.queue("set-up")?;
+    let buffers = (0..N).map(|_| queue.zeros(4)).collect::<Result<Vec<_>>>()?;
+    queue.synchronize()?;
+    Ok(buffers.try_into().expect("there are N"))
+}
+
+/// Polls once, with a waker that does nothing.
+pub(super) fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Runs `work` on a thread that has never seen the device.
+pub(super) fn on_new_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    std::thread::scope(|scope| joined(scope.spawn(work)))
+}
+
+/// The thread's result, or its panic.
+pub(super) fn joined<R>(thread: std::thread::ScopedJoinHandle<'_, R>) -> R {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// What callbacks and drops did, in order. Clones are the same log.
+pub(super) struct Log<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Clone + Send + 'static> Log<T> {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn push(&self, entry: T) {
+        self.0.lock().unwrap().push(entry);
+    }
+
+    pub(super) fn entries(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+
+    /// A callback that logs its argument.
+    pub(super) fn sink(&self) -> impl FnOnce(T) + Send + use<T> {
+        let log = self.clone();
+        move |entry| log.push(entry)
+    }
+}
+
+impl<T> Clone for Log<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

@@ -1,0 +1,23 @@
+//! The laws on the emulator: in parallel, on one thread, and on seeded schedules.
+
+use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
+
+use conformance_tests::harness::{Setup, run_emulated};
+use gpu_stream::{
+    Result,
+    cpu::{Cpu, Emulator, EmulatorOptions, Schedule},
+};
+
+fn machine(options: EmulatorOptions) -> Result<impl Fn(usize) -> Result<Cpu>> {
+    // On a loaded machine, a law's other thread can take long to open a gate.
+    let emulator = Emulator::new(options.patience(Duration::from_secs(30)))?;
+    Ok(move |ordinal| emulator.open(ordinal))
+}
+
+fn main() -> ExitCode {
+    run_emulated(&[
+        Setup::new("parallel", || machine(EmulatorOptions::default())),
+        Setup::new("one_thread", || machine(EmulatorOptions::default().threads(NonZeroUsize::MIN))),
+        Setup::seeded(0..6, |seed| machine(Schedule::Seeded(seed).into())),
+    ])
+}
