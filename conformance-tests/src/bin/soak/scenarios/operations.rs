@@ -1,0 +1,88 @@
+//! Random launches, fills and copies on buffers that move from queue to queue, beside a model on the host.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use gpu_stream::{Result, prelude::*};
+
+use crate::{
+    rig::{LEN, Rig, Subject, expect, weights},
+    rounds::Rounds,
+};
+
+const QUEUES: usize = 4;
+/// A lane moves on to the next queue after so many operations.
+const BATCH: u64 = 64;
+
+/// A buffer, and what it must hold.
+struct Modelled<B: Backend> {
+    buffer: Buffer<B, u32>,
+    model: Vec<u32>,
+}
+
+impl<B: Subject> Modelled<B> {
+    fn zeros(queue: &Queue<B>) -> Result<Self> {
+        Ok(Self { buffer: queue.zeros(LEN)?, model: vec![0; LEN] })
+    }
+
+    fn add(&mut self, rig: &Rig<B>, queue: &Queue<B>, source: &Self, range: Range<usize>) -> Result<()> {
+        range.clone().for_each(|index| self.model[index] = self.model[index].wrapping_add(source.model[index]));
+        rig.kernels.add(queue, source.buffer.slice(range.clone())?, self.buffer.slice_mut(range)?)
+    }
+}
+
+/// Nothing overwrites `sum`, so an error in it stays until it is checked.
+struct Lane<B: Backend> {
+    queue: usize,
+    scratch: Modelled<B>,
+    sum: Modelled<B>,
+}
+
+impl<B: Subject> Lane<B> {
+    fn submit_one(&mut self, rig: &Rig<B>, queue: &Queue<B>, shared: &Modelled<B>, rng: &mut Rng) -> Result<()> {
+        let Self { scratch, sum, .. } = self;
+        let range = if rng.u8(..8) == 0 { rng.usize(..LEN / 2)..rng.usize(LEN / 2..=LEN) } else { 0..LEN };
+        let value = rng.u32(..);
+        match rng.u8(..16) {
+            0 => {
+                scratch.model[range.clone()].fill(value);
+                queue.fill(scratch.buffer.slice_mut(range)?, value)
+            }
+            1 => {
+                scratch.model[range.clone()].copy_from_slice(&shared.model[range.clone()]);
+                queue.copy(shared.buffer.slice(range.clone())?, scratch.buffer.slice_mut(range)?)
+            }
+            2..5 => {
+                scratch.model[range.clone()].iter_mut().for_each(|element| *element = element.wrapping_add(value));
+                queue.launch(&rig.kernels.bump, Grid::linear(range.len()), (scratch.buffer.slice(range)?, value))
+            }
+            5..9 => scratch.add(rig, queue, shared, range),
+            _ => sum.add(rig, queue, scratch, range),
+        }
+    }
+}
+
+pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+    let shared = Modelled { buffer: rig.upload_weights()?, model: weights(1) };
+    let (mut queues, mut lanes, mut rng) = (Vec::new(), Vec::new(), Rng::with_seed(1));
+    for index in 0..QUEUES {
+        let queue = rig.device.queue(format!("queue {index}"))?;
+        lanes.push(Lane { queue: index, scratch: Modelled::zeros(&queue)?, sum: Modelled::zeros(&queue)? });
+        queues.push(queue);
+    }
+    rounds.run(&rig.device, |round| {
+        let count = round.repeat(|| {
+            for lane in &mut lanes {
+                let next = (lane.queue + 1) % QUEUES;
+                rig.order(&queues[lane.queue], &queues[next])?;
+                lane.queue = next;
+                (0..BATCH).try_for_each(|_| lane.submit_one(rig, &queues[next], &shared, &mut rng))?;
+            }
+            Ok(BATCH * QUEUES as u64)
+        })?;
+        for Lane { queue, sum, .. } in &lanes {
+            expect("a lane's sum", &queues[*queue].download(&sum.buffer)?.synchronize()?, &sum.model)?;
+        }
+        Ok(count)
+    })
+}
