@@ -20,6 +20,6 @@ pub mod prelude {
     pub use crate::cuda::{CudarcDevice, CudarcQueue};
     pub use crate::{
         Backend, Buffer, Completions, Device, Event, GpuCode, Grid, In, InOut, Kernel, KernelDef, Pinned, Pool, Queue,
-        Stream, SyncToken, Waits,
+        Shared, Stream, StreamOptions, SyncToken, Token, Waits,
     };
 }

@@ -16,9 +16,11 @@ pub enum Idle {
 /// Covers the round trip of a short kernel. Loom has no time, so it skips this.
 pub(crate) const SPIN: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 30 });
 /// The shortest nap lasts some 60 us. A blocked thread stays awake until that is a small part of its wait.
-const STAY_AWAKE: Duration = Duration::from_micros(300);
+pub(crate) const STAY_AWAKE: Duration = Duration::from_micros(300);
 /// A nap is this fraction of the time waited so far, which bounds the relative delay.
 const NAP_DIVISOR: u32 = 32;
+/// Naps this long cost little, so beyond it they grow eight times more slowly.
+const CHEAP_NAP: Duration = Duration::from_micros(200);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// The pauses of one wait.
@@ -58,6 +60,7 @@ impl Backoff {
     }
 
     fn nap_after(&self, waited: Duration) -> Option<Duration> {
-        (self.idle == Idle::Sleep && waited >= SPIN).then(|| (waited / NAP_DIVISOR).min(LONGEST_NAP))
+        let nap = waited / NAP_DIVISOR;
+        (self.idle == Idle::Sleep && waited >= SPIN).then(|| nap.min((nap / 8).clamp(CHEAP_NAP, LONGEST_NAP)))
     }
 }

@@ -38,8 +38,8 @@ pub enum Error {
     #[error("cannot copy {from} elements into {to}")]
     LengthMismatch { from: usize, to: usize },
 
-    /// No buffer can have this element type and length.
-    #[error("cannot make this buffer: {0}")]
+    /// No buffer can have this element type and length, or no kernel this signature.
+    #[error("bad layout: {0}")]
     BadLayout(LayoutProblem),
 
     /// The grid is empty, or larger than the device or the kernel allows.
@@ -126,19 +126,28 @@ impl Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
 /// Why [`Error::BadLayout`] was returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LayoutProblem {
     /// The element type has size zero.
-    #[error("its elements have size zero")]
+    #[error("the type has size zero")]
     ZeroSized,
     /// The size in bytes exceeds `isize::MAX`.
-    #[error("its size in bytes overflows")]
+    #[error("the size in bytes overflows")]
     Overflow,
     /// The element type needs more than [`ALIGNMENT`](crate::backend::ALIGNMENT).
-    #[error("its elements are aligned to more than 256 bytes")]
+    #[error("the type is aligned to more than 256 bytes")]
     Overaligned,
+    /// A kernel's parameters exceed CUDA's limit.
+    #[error("the parameters take more than 4 KiB")]
+    TooManyParameterBytes,
 }
 
 /// Why [`Error::NoElapsedTime`] was returned.

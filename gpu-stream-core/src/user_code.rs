@@ -73,15 +73,19 @@ impl UserCode {
 }
 
 /// Runs `code`, and turns its panic into [`Error::Panicked`].
+#[inline]
 pub fn contain<R>(code: impl FnOnce() -> R) -> Result<R> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
-        let message = message_of(payload.as_ref()).to_owned();
-        // The payload's own drop may panic, and so may that panic's payload.
-        if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-            std::mem::forget(second);
-        }
-        Error::Panicked { message }
-    })
+    catch_unwind(AssertUnwindSafe(code)).map_err(into_error)
+}
+
+#[cold]
+fn into_error(payload: Box<dyn Any + Send>) -> Error {
+    let message = message_of(payload.as_ref()).to_owned();
+    // The payload's own drop may panic, and so may that panic's payload.
+    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(second);
+    }
+    Error::Panicked { message }
 }
 
 /// Runs code whose panic has nobody to go to.

@@ -176,7 +176,7 @@ unsafe impl Backend for Cuda {
         unsafe { function.launch(stream, grid, words) }
     }
 
-    fn capture(&self, origin: &CudaStream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
+    unsafe fn capture(&self, origin: &CudaStream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
         CudaGraph::capture(origin, submit).map(Some)
     }
 

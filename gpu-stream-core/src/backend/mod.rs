@@ -148,7 +148,14 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// Builds a graph from what `submit` puts on `origin` and on streams forked from it, and runs none of it.
     ///
     /// A backend without graphs gives `None` and does not call `submit`: core then submits again for each replay.
-    fn capture(&self, origin: &Self::Stream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<Self::Graph>> {
+    ///
+    /// # Safety
+    /// - No queue is on `origin`, or on a stream that `submit` forks from it.
+    unsafe fn capture(
+        &self,
+        origin: &Self::Stream,
+        submit: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<Self::Graph>> {
         let _ = (origin, submit);
         Ok(None)
     }

@@ -94,7 +94,7 @@ pub trait Completions: Stream + sealed::HasCallbacks {
     /// [`Reactor::reap`] for this stream's callbacks alone.
     fn reap(&self, deadline: Instant) -> Backlog {
         let Callbacks { reactor, lane } = self.callbacks();
-        reactor.hub().reap(deadline, |deadline| lane.drain(deadline));
+        reactor.hub().reap(deadline, |deadline| lane.drain_in_place(deadline));
         Backlog::of(lane.has_work())
     }
 

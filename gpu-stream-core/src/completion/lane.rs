@@ -49,15 +49,15 @@ impl Lane {
         action: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         let entry = Entry { event, action: Box::new(action) };
-        self.worker.count_entry();
+        let is_only = self.worker.count_entry();
         let mut state = self.state.lock();
         state.arrivals += 1;
         let key = (rank, state.arrivals);
         state.entries.insert(key, entry);
         let was_listed = std::mem::replace(&mut state.listed, true);
         drop(state);
-        if !was_listed {
-            self.worker.enlist(self.clone());
+        if is_only || !was_listed {
+            self.worker.announce((!was_listed).then(|| self.clone()));
         }
     }
 
@@ -80,6 +80,15 @@ impl Lane {
         }
         self.state.lock().draining = false;
         finished > 0
+    }
+
+    /// `drain` for a thread that has not taken the lane from the worker's list.
+    pub(super) fn drain_in_place(self: &Arc<Self>, deadline: Option<Instant>) -> bool {
+        let progressed = self.drain(deadline);
+        if progressed && !self.has_work() {
+            self.worker.delist(self);
+        }
+        progressed
     }
 
     /// Called by whoever took the lane from the worker's list: whether it must go back there.

@@ -1,6 +1,7 @@
 //! Running host code once device work has finished. `README.md` beside this file has the protocol.
 
 mod completions;
+mod forecast;
 mod job;
 mod lane;
 mod reactor;
@@ -10,6 +11,7 @@ mod worker;
 
 pub use completions::Completions;
 pub(crate) use completions::{Callbacks, sealed::HasCallbacks};
+pub(crate) use forecast::Forecast;
 pub use job::{Job, JobTimes};
 pub(crate) use lane::Lane;
 pub use reactor::{Backlog, Drive, Reactor, ReactorOptions};

@@ -2,14 +2,14 @@
 
 use std::{
     sync::{Arc, atomic::AtomicUsize},
-    time::Instant,
+    task::Waker,
+    time::{Duration, Instant},
 };
 
-use super::{Drive, Lane, ReactorOptions, lane::has_passed, worker::Worker};
+use super::{Drive, Forecast, Lane, ReactorOptions, forecast::Advice, lane::has_passed, worker::Worker};
 use crate::{
-    Error, Result,
+    Error, Idle, Result,
     backend::{Backoff, Stepper},
-    backoff::SPIN,
     user_code::{Awaited, UserCode},
 };
 
@@ -29,6 +29,12 @@ pub(crate) struct Hub {
 /// How long a future has been pending.
 #[derive(Debug, Default)]
 pub(crate) struct Patience(Option<Instant>);
+
+impl Patience {
+    pub(crate) fn waited(&self) -> Option<Duration> {
+        self.0.map(|since| since.elapsed())
+    }
+}
 
 /// What a pending future does next.
 pub(crate) enum Next {
@@ -130,8 +136,14 @@ impl Hub {
         }
     }
 
-    /// Decides what a future that is not ready does next.
-    pub(crate) fn pending(&self, call: &'static str, on: Awaited, patience: &mut Patience) -> Result<Next> {
+    /// Decides what a future that is not ready does next. One that waits for a stream comes with its forecast.
+    pub(crate) fn pending(
+        &self,
+        call: &'static str,
+        stream: Option<(&Forecast, &Waker)>,
+        patience: &mut Patience,
+    ) -> Result<Next> {
+        let on = if stream.is_some() { Awaited::Device } else { Awaited::Host };
         let now = Instant::now();
         let waited = now - *patience.0.get_or_insert(now);
         if self.is_seeded() {
@@ -152,8 +164,15 @@ impl Hub {
             self.help(on);
             return Ok(Next::PollAgain);
         }
-        // A short kernel ends sooner than two threads can wake each other.
-        Ok(if on == Awaited::Device && waited < SPIN { Next::PollAgain } else { Next::Sleep })
+        let Some((forecast, waker)) = stream else { return Ok(Next::Sleep) };
+        Ok(match forecast.advise(waited) {
+            Advice::Poll => Next::PollAgain,
+            Advice::SleepAtMost(time) if self.options.idle == Idle::Sleep => {
+                self.callbacks.set_alarm(now + time, waker.clone());
+                Next::Sleep
+            }
+            Advice::Sleep | Advice::SleepAtMost(_) => Next::Sleep,
+        })
     }
 
     /// Repeats `pass` while it finishes entries, until `deadline`.
@@ -193,7 +212,7 @@ impl Hub {
         }
     }
 
-    fn detect_deadlock(&self, call: &'static str, waited: std::time::Duration) -> Result<()> {
+    fn detect_deadlock(&self, call: &'static str, waited: Duration) -> Result<()> {
         match self.stepper.as_ref().and_then(|stepper| stepper.deadlock(waited)) {
             Some(streams) => {
                 Err(Error::Deadlock { report: format!("the host is {call}, and nothing can run\n{streams}") })

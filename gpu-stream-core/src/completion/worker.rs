@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
+    task::Waker,
     time::{Duration, Instant},
 };
 
@@ -17,12 +18,15 @@ use crate::{
         self, Condvar, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
+    user_code::contain_and_warn,
 };
 
 /// An idle thread stays this long, asleep, as starting one costs more than a short kernel takes.
 const LINGER: Duration = Duration::from_millis(20);
 /// Under a seeded schedule, how long the host must be silent before the thread steps in.
 const HOST_IS_AWAY: Duration = Duration::from_secs(1);
+/// A thread that polls without a break slows the submitters down, as they share the driver's locks.
+const BREAK: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 12 });
 const MOST_PANICS_KEPT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +42,8 @@ struct State {
     thread: Thread,
     /// A lane was listed since the thread last looked.
     rung: bool,
+    /// A future to wake before its work is done: see `forecast`. It is only a hint, so one is enough.
+    alarm: Option<(Instant, Waker)>,
     panics: Vec<Error>,
 }
 
@@ -53,7 +59,14 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(name: &'static str, drive: Drive, idle: Idle, stepper: Option<Arc<dyn Stepper>>) -> Arc<Self> {
-        let state = State { lanes: VecDeque::new(), drive, thread: Thread::Absent, rung: false, panics: Vec::new() };
+        let state = State {
+            lanes: VecDeque::new(),
+            drive,
+            thread: Thread::Absent,
+            rung: false,
+            alarm: None,
+            panics: Vec::new(),
+        };
         Arc::new(Self {
             name,
             idle,
@@ -72,8 +85,9 @@ impl Worker {
         self.state.lock().thread != Thread::Absent
     }
 
-    pub(super) fn count_entry(&self) {
-        self.pending.fetch_add(1, Ordering::AcqRel);
+    /// Says whether it is the only one.
+    pub(super) fn count_entry(&self) -> bool {
+        self.pending.fetch_add(1, Ordering::AcqRel) == 0
     }
 
     pub(super) fn finish_entry(&self, ran: Result<()>) {
@@ -91,10 +105,32 @@ impl Worker {
         std::mem::take(&mut self.state.lock().panics)
     }
 
-    pub(super) fn enlist(self: &Arc<Self>, lane: Arc<Lane>) {
+    /// Tells the thread of a new entry, and of its lane if that is not listed yet.
+    pub(super) fn announce(self: &Arc<Self>, unlisted: Option<Arc<Lane>>) {
         let mut state = self.state.lock();
-        state.lanes.push_back(lane);
+        state.lanes.extend(unlisted);
         self.ring(state);
+    }
+
+    /// Takes an emptied lane off the list, where nobody may come by if the program reaps lane by lane.
+    pub(super) fn delist(&self, lane: &Arc<Lane>) {
+        let mut state = self.state.lock();
+        let index = state.lanes.iter().position(|listed| Arc::ptr_eq(listed, lane));
+        let taken = index.and_then(|index| state.lanes.remove(index));
+        drop(state);
+        taken.into_iter().for_each(|lane| self.hand_back(lane));
+    }
+
+    fn hand_back(&self, lane: Arc<Lane>) {
+        if lane.stays_listed() {
+            self.state.lock().lanes.push_back(lane);
+        }
+    }
+
+    pub(super) fn set_alarm(&self, time: Instant, waker: Waker) {
+        let mut state = self.state.lock();
+        let old = state.alarm.replace((time, waker));
+        drop((state, old));
     }
 
     /// Nobody is left to reap, so a thread finishes what remains.
@@ -134,9 +170,7 @@ impl Worker {
         for _ in 0..listed {
             let Some(lane) = self.state.lock().lanes.pop_front() else { break };
             progressed |= lane.drain(deadline);
-            if lane.stays_listed() {
-                self.state.lock().lanes.push_back(lane);
-            }
+            self.hand_back(lane);
             if progressed && has_passed(deadline) {
                 break;
             }
@@ -164,16 +198,42 @@ impl Worker {
                 }
                 None if self.pass(None) => {
                     backoff.restart();
-                    continue;
+                    None
                 }
                 None if self.idle == Idle::Spin && !self.has_work() => Some(LINGER),
-                None => backoff.nap(),
+                None => backoff.nap().map(|nap| self.heed_alarm(nap, backoff.waited())),
             };
             match nap.map(|nap| self.rest(nap)) {
-                None => std::hint::spin_loop(),
+                None => self.take_break(),
                 Some(Rest::Rung) => backoff.restart(),
                 Some(Rest::Over) => {}
                 Some(Rest::Exit) => return,
+            }
+        }
+    }
+
+    fn take_break(&self) {
+        let since = Instant::now();
+        while self.idle == Idle::Sleep && since.elapsed() < BREAK {
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Rings the alarm if it is due, and gives the nap to take.
+    fn heed_alarm(&self, nap: Duration, waited: Duration) -> Duration {
+        let (mut state, pending) = (self.state.lock(), self.pending.load(Ordering::Acquire));
+        let Some((time, _)) = &state.alarm else { return nap };
+        match time.checked_duration_since(Instant::now()) {
+            // The one entry is not expected sooner. If it comes anyway, it is at most half its wait late.
+            Some(left) if pending == 1 => nap.max(waited / 2).min(left),
+            Some(left) if pending > 1 => nap.min(left),
+            _ => {
+                let alarm = state.alarm.take();
+                drop(state);
+                contain_and_warn("a waker", || {
+                    alarm.filter(|_| pending > 0).into_iter().for_each(|(_, waker)| waker.wake())
+                });
+                nap
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     sync::{self, Mutex},
     timeline::Registry,
     trace::Tracer,
-    user_code::Awaited,
+    user_code::{Awaited, UserCode},
 };
 
 /// How long an allocation that failed waits for the work of dropped buffers to free any memory.
@@ -90,7 +90,10 @@ impl<B: Backend> Shared<B> {
                 if let Some(block) = self.heap.cached_pinned_block(bytes) {
                     return Ok(block);
                 }
-                self.heap.free_cached_pinned();
+                // It waits for the device, which may be waiting for this thread.
+                if UserCode::permit("freeing pinned memory", Awaited::Device).is_ok() {
+                    self.heap.free_cached_pinned();
+                }
             }
             self.heap.new_pinned_block(bytes, attempt)
         })

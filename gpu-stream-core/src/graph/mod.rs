@@ -99,8 +99,8 @@ impl<B: Backend> Graph<B> {
     ) -> Result<Self> {
         let backend = &*device.backend;
         let (lanes, origin) = (Lanes::new(backend, &lanes, &nodes)?, backend.stream(&StreamOptions::new("capture"))?);
-        // SAFETY: the backend calls this only while it captures `origin`.
-        let captured = backend.capture(&origin, &mut || unsafe { lanes.submit(backend, &origin, &nodes) })?;
+        // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
+        let captured = unsafe { backend.capture(&origin, &mut || lanes.submit(backend, &origin, &nodes)) }?;
         let player = Mutex::new(captured.map_or(Player::Resubmitted(lanes), Player::Captured));
         Ok(Self { player, nodes, footprints, copied_bytes, device: device.clone() })
     }

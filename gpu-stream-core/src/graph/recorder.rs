@@ -54,6 +54,8 @@ struct LaneTape {
 }
 
 struct BufferTape<B: Backend> {
+    /// In order of first use, so that which race a replay reports does not depend on addresses.
+    index: usize,
     history: History<Frontier>,
     footprint: Footprint<B>,
 }
@@ -96,7 +98,9 @@ impl<B: Backend> Recorder<B> {
         let mut lanes: Vec<_> = tape.lanes.into_values().collect();
         lanes.sort_by_key(|lane| lane.index);
         let lanes = lanes.into_iter().map(|lane| lane.options).collect();
-        let footprints = tape.buffers.into_values().map(|buffer| buffer.footprint).collect();
+        let mut buffers: Vec<_> = tape.buffers.into_values().collect();
+        buffers.sort_by_key(|buffer| buffer.index);
+        let footprints = buffers.into_iter().map(|buffer| buffer.footprint).collect();
         Graph::build(&self.0.device, lanes, tape.nodes, footprints, tape.copied_bytes)
     }
 }
@@ -195,7 +199,9 @@ impl<B: Backend> Track<B> {
             tape.follow(id, hazards)?;
             let seq = tape.lane(id).nodes.len() as u64 + 1;
             for Use { span, access } in operation.uses {
+                let index = tape.buffers.len();
                 let buffer = tape.buffers.entry(key(span.allocation)).or_insert_with(|| BufferTape {
+                    index,
                     history: History::default(),
                     footprint: Footprint { allocation: span.allocation.clone(), uses: BTreeSet::new() },
                 });

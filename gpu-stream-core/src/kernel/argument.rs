@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
 use super::param::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, for_tuples};
 use crate::{
-    Access, Backend, Error, Result, View, ViewMut, device,
+    Access, Backend, Error, LayoutProblem, Result, View, ViewMut,
+    backend::ParamKind,
+    device,
     memory::{Span, Use},
     order::overlap,
 };
+
+/// The longest tuple that is a signature.
+pub(crate) const MOST_PARAMS: usize = 16;
+/// CUDA's limit on a kernel's parameters is 4 KiB.
+const MOST_WORDS: usize = 512;
 
 mod sealed {
     use super::*;
@@ -18,8 +25,8 @@ mod sealed {
     /// A launch's arguments.
     #[allow(missing_debug_implementations, reason = "not reachable by name")]
     pub struct Packed<'a, B: Backend> {
-        pub(crate) words: SmallVec<[u64; 32]>,
-        pub(crate) uses: SmallVec<[Use<'a, B>; 16]>,
+        pub(crate) words: ArrayVec<u64, MOST_WORDS>,
+        pub(crate) uses: ArrayVec<Use<'a, B>, MOST_PARAMS>,
     }
 
     pub trait Pack<'a, B: Backend, P> {
@@ -49,10 +56,10 @@ pub trait Arguments<'a, B: Backend, S: Signature>: PackAll<'a, B, S> {}
 impl<'a, B: Backend> Packed<'a, B> {
     #[inline]
     pub(super) fn new() -> Self {
-        Self { words: SmallVec::new(), uses: SmallVec::new() }
+        Self { words: ArrayVec::new(), uses: ArrayVec::new() }
     }
 
-    /// Packs `arguments`, and refuses them unless they can all be used at once on `device`.
+    /// Packs `arguments`, and refuses them unless they can all be used at once on `device`. `S` has passed `check_signature`.
     #[inline]
     pub(super) fn fill<S: Signature>(
         &mut self,
@@ -68,19 +75,39 @@ impl<'a, B: Backend> Packed<'a, B> {
                     && other.access.conflicts_with(*access)
                     && overlap(&other.span.range(), &span.range())
             };
-            if self.uses[..index].iter().any(collides) {
+            if const { has_shared(S::KINDS) } && self.uses[..index].iter().any(collides) {
                 return Err(Error::Aliased { buffer: span.allocation.ledger.lock().describe() });
             }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_slice(&mut self, span: Span<'a, B>, access: Access) {
         self.words.push(span.region().address.0);
         self.words.push(span.len as u64);
         self.uses.push(span.used(access));
     }
+}
+
+const fn has_shared(kinds: &[ParamKind]) -> bool {
+    match kinds {
+        [] => false,
+        [ParamKind::Slice { access: Access::Shared, .. }, ..] => true,
+        [_, rest @ ..] => has_shared(rest),
+    }
+}
+
+/// Refuses a signature that no GPU body can have.
+pub(super) fn check_signature<S: Signature>() -> Result<()> {
+    if S::KINDS.iter().any(|kind| matches!(kind, ParamKind::Scalar { bytes: 0 } | ParamKind::Slice { element: 0, .. }))
+    {
+        return Err(Error::BadLayout(LayoutProblem::ZeroSized));
+    }
+    if S::KINDS.iter().map(|kind| kind.words()).sum::<usize>() > MOST_WORDS {
+        return Err(Error::BadLayout(LayoutProblem::TooManyParameterBytes));
+    }
+    Ok(())
 }
 
 macro_rules! slice_arguments {

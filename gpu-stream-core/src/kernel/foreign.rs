@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use super::{Arguments, Grid, KernelDef, Signature, argument::Packed};
+use super::{Arguments, Grid, KernelDef, Packed, Signature, check_signature};
 use crate::{
     Backend, Queue, Result, Stream, backend::KernelCode, order::OpName, queue::Operation, sync::Mutex,
     user_code::UserCode,
@@ -61,6 +61,7 @@ impl<B: Backend> Queue<B> {
         arguments: impl Arguments<'a, B, S>,
     ) -> Result<()> {
         let (live, backend) = (self.as_live("foreign work")?, &self.shared().backend);
+        check_signature::<S>()?;
         let mut packed = Packed::new();
         packed.fill(arguments, self.shared())?;
         let name = OpName::Given(work.code.name.clone());
@@ -68,8 +69,9 @@ impl<B: Backend> Queue<B> {
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
         let mut native = work.natives.into_iter().rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
         if native.is_some() {
-            let mut submit =
-                |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, S::raw(&packed.words)));
+            // SAFETY: these are the work's own arguments.
+            let pointers = unsafe { S::raw(&packed.words) };
+            let submit = |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, pointers));
             return live.submit(operation, |raw| UserCode::ForeignSubmit.run(|| submit(raw))).map(drop);
         }
         let (function, _) = backend.load(&work.code)?;

@@ -12,21 +12,16 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use argument::Packed;
+pub(crate) use argument::MOST_PARAMS;
 pub use argument::{Argument, Arguments};
+use argument::{Packed, check_signature};
 use definition::Check;
 pub use definition::{GpuCode, KernelDef};
 pub use foreign::Foreign;
 pub use grid::Grid;
 pub use param::{AtomicElement, Bare, In, InOut, Param, RawSlice, Shared, Signature};
 
-use crate::{
-    Backend, Error, LayoutProblem, Queue, Result,
-    backend::{KernelLimits, ParamKind},
-    device,
-    order::OpName,
-    queue::Command,
-};
+use crate::{Backend, Error, Queue, Result, backend::KernelLimits, device, order::OpName, queue::Command};
 
 /// What the device keeps of a kernel.
 pub(crate) struct Module<B: Backend> {
@@ -46,12 +41,7 @@ pub struct Kernel<B: Backend, S> {
 
 impl<B: Backend, S: Signature> Kernel<B, S> {
     pub(crate) fn load(device: &Arc<device::Shared<B>>, definition: &KernelDef<S>) -> Result<Self> {
-        if S::KINDS
-            .iter()
-            .any(|kind| matches!(kind, ParamKind::Scalar { bytes: 0 } | ParamKind::Slice { element: 0, .. }))
-        {
-            return Err(Error::BadLayout(LayoutProblem::ZeroSized));
-        }
+        check_signature::<S>()?;
         let (function, limits) = device.backend.load(&definition.code)?;
         let module = Arc::new(Module { function });
         device.modules.lock().push(module.clone());

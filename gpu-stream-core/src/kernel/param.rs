@@ -103,8 +103,10 @@ pub trait Param: sealed::Param + 'static {
     #[doc(hidden)]
     fn checked(words: &[u64]) -> Self::Checked;
 
+    /// # Safety
+    /// - A slice is an argument of the foreign work that gets it.
     #[doc(hidden)]
-    fn raw(words: &[u64]) -> Self::Raw;
+    unsafe fn raw(words: &[u64]) -> Self::Raw;
 }
 
 macro_rules! slice_params {
@@ -119,7 +121,7 @@ macro_rules! slice_params {
 
             #[inline]
             unsafe fn host<'a>(words: &[u64]) -> $host {
-                let slice = Self::raw(words);
+                let slice = RawSlice::<T>::unpack(words);
                 // SAFETY: the caller vouches for the memory. An atomic has its element's size, and as
                 // allocations are aligned to more than that, so is every element.
                 unsafe { std::slice::$make(slice.address.as_ptr(), slice.len) }
@@ -127,11 +129,11 @@ macro_rules! slice_params {
 
             #[inline]
             fn checked(words: &[u64]) -> usize {
-                Self::raw(words).len
+                RawSlice::<T>::unpack(words).len
             }
 
             #[inline]
-            fn raw(words: &[u64]) -> RawSlice<T> {
+            unsafe fn raw(words: &[u64]) -> RawSlice<T> {
                 RawSlice::unpack(words)
             }
         }
@@ -157,16 +159,16 @@ impl<T: Pod> Param for T {
 
     #[inline]
     unsafe fn host<'a>(words: &[u64]) -> Self::Host<'a> {
-        Self::raw(words)
+        Self::checked(words)
+    }
+
+    #[inline]
+    unsafe fn raw(words: &[u64]) -> T {
+        Self::checked(words)
     }
 
     #[inline]
     fn checked(words: &[u64]) -> T {
-        Self::raw(words)
-    }
-
-    #[inline]
-    fn raw(words: &[u64]) -> T {
         bytemuck::pod_read_unaligned(&bytemuck::cast_slice(words)[..size_of::<T>()])
     }
 }
@@ -191,8 +193,10 @@ pub trait Signature: sealed::Signature + 'static {
     #[doc(hidden)]
     fn checked(words: &[u64]) -> Self::Checked;
 
+    /// # Safety
+    /// - A slice is an argument of the foreign work that gets it.
     #[doc(hidden)]
-    fn raw(words: &[u64]) -> Self::Raw;
+    unsafe fn raw(words: &[u64]) -> Self::Raw;
 }
 
 /// Splits the words of the next parameter off `rest`.
@@ -227,8 +231,9 @@ macro_rules! signature {
             }
 
             #[inline]
-            fn raw(mut words: &[u64]) -> Self::Raw {
-                ($($param::raw(next::<$param>(&mut words)),)*)
+            unsafe fn raw(mut words: &[u64]) -> Self::Raw {
+                // SAFETY: the caller's duty.
+                unsafe { ($($param::raw(next::<$param>(&mut words)),)*) }
             }
         }
     };

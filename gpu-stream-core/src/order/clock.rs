@@ -55,11 +55,17 @@ impl Clock {
     /// Follows all that `other` follows.
     pub(crate) fn join(&mut self, other: &Self) {
         self.depth = self.depth.max(other.depth);
+        let mut index = 0;
         for entry in &other.entries {
-            match self.find(entry.id) {
-                Ok(index) => self.entries[index].seq = self.entries[index].seq.max(entry.seq),
-                Err(index) => self.entries.insert(index, entry.clone()),
+            // Clocks that meet often have the same ids, which spares the search.
+            if self.entries.get(index).is_none_or(|mine| mine.id != entry.id) {
+                index = self.find(entry.id).unwrap_or_else(|index| {
+                    self.entries.insert(index, entry.clone());
+                    index
+                });
             }
+            self.entries[index].seq = self.entries[index].seq.max(entry.seq);
+            index += 1;
         }
         if self.entries.len() > SMALL.max(2 * self.len_when_pruned) {
             self.entries
@@ -79,8 +85,10 @@ impl Clock {
             mine.seq = theirs.seq;
             same += 1;
         }
-        self.entries.truncate(same);
-        self.entries.extend_from_slice(&other.entries[same..]);
+        if same != self.entries.len() || same != other.entries.len() {
+            self.entries.truncate(same);
+            self.entries.extend_from_slice(&other.entries[same..]);
+        }
     }
 
     /// All that this clock covers has finished.

@@ -58,18 +58,20 @@ impl<A: Author> Segment<A> {
     #[inline]
     fn update(&mut self, new: &Newcomer<'_, A>) {
         let replaces = |record: &Record<A>| new.access == Access::Write || new.access == record.access;
-        let own = self.records.iter().position(|record| Arc::ptr_eq(&record.author, new.author) && replaces(record));
+        let records = self.records.as_mut_slice();
+        let own = records.iter().position(|record| Arc::ptr_eq(&record.author, new.author) && replaces(record));
         let Some(index) = own else { return self.add(new) };
-        let record = &mut self.records[index];
+        let record = &mut records[index];
         (record.seq, record.access, record.location) = (new.seq, new.access, new.site.location);
         record.name.set(new.site.name);
-        if new.access == Access::Write && self.records.len() > 1 {
-            self.records.swap(0, index);
+        if new.access == Access::Write && records.len() > 1 {
+            records.swap(0, index);
             self.records.truncate(1);
         }
     }
 
     /// A record goes if the newcomer follows it, and conflicts with all that it conflicts with.
+    #[inline(never)]
     fn add(&mut self, new: &Newcomer<'_, A>) {
         self.records.retain(|old| {
             let is_replaced = new.access == Access::Write || (new.access == old.access && old.is_covered_by(new.clock));
@@ -88,12 +90,14 @@ impl<A: Author> Segment<A> {
 pub(crate) struct History<A> {
     /// By start; disjoint. A gap has no records.
     segments: BTreeMap<usize, Segment<A>>,
+    /// Most buffers are used whole. Their one segment is here, with its start, and the map is empty.
+    only: Option<(usize, Segment<A>)>,
     len_when_swept: usize,
 }
 
 impl<A> Default for History<A> {
     fn default() -> Self {
-        Self { segments: BTreeMap::new(), len_when_swept: 0 }
+        Self { segments: BTreeMap::new(), only: None, len_when_swept: 0 }
     }
 }
 
@@ -107,24 +111,23 @@ impl<A: Author> History<A> {
         access: Access,
         mut visit: impl FnMut(&'a Record<A>, Range<usize>),
     ) {
-        if range.is_empty() {
-            return;
-        }
         let mut visit_segment = |start: usize, segment: &'a Segment<A>| {
+            let common = start.max(range.start)..segment.end.min(range.end);
             for record in segment.records.iter().rev() {
-                if record.access.conflicts_with(access) && !record.has_settled() {
-                    visit(record, start.max(range.start)..segment.end.min(range.end));
+                if record.access.conflicts_with(access) && !common.is_empty() && !record.has_settled() {
+                    visit(record, common.clone());
                 }
             }
         };
-        match self.segments.get(&range.start) {
-            Some(segment) if segment.end >= range.end => visit_segment(range.start, segment),
-            _ => {
-                let touched =
-                    self.segments.range(..range.end).rev().take_while(|(_, segment)| segment.end > range.start);
-                touched.for_each(|(start, segment)| visit_segment(*start, segment));
-            }
+        match &self.only {
+            Some((start, segment)) => visit_segment(*start, segment),
+            None => self.for_each_segment(range, &mut visit_segment),
         }
+    }
+
+    fn for_each_segment<'a>(&'a self, range: &Range<usize>, visit: &mut dyn FnMut(usize, &'a Segment<A>)) {
+        let touched = self.segments.range(..range.end).rev().take_while(|(_, segment)| segment.end > range.start);
+        touched.for_each(|(start, segment)| visit(*start, segment));
     }
 
     /// A conflicting record that `clock` does not cover, with a run of elements on which it conflicts.
@@ -144,7 +147,7 @@ impl<A: Author> History<A> {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = &Record<A>> {
-        self.segments.values().flat_map(|segment| &segment.records)
+        self.only.iter().map(|(_, only)| only).chain(self.segments.values()).flat_map(|segment| &segment.records)
     }
 
     /// Adds an access, which the caller orders after all its conflicts. `clock` must cover the author's earlier work.
@@ -158,10 +161,27 @@ impl<A: Author> History<A> {
         clock: &Clock,
     ) {
         let new = Newcomer { author: position.0, seq: position.1, access, site, clock };
+        match &mut self.only {
+            Some((start, segment)) if (*start..segment.end) == *range => segment.update(&new),
+            _ => self.insert_in_map(range, &new),
+        }
+    }
+
+    #[inline(never)]
+    fn insert_in_map(&mut self, range: &Range<usize>, new: &Newcomer<'_, A>) {
         match self.segments.get_mut(&range.start) {
-            Some(segment) if segment.end == range.end => segment.update(&new),
-            _ if range.is_empty() => {}
-            _ => self.reshape(range, &new),
+            Some(segment) if segment.end == range.end => return segment.update(new),
+            _ if range.is_empty() => return,
+            _ => {}
+        }
+        if self.only.is_none() && self.segments.is_empty() {
+            let (_, segment) = self.only.insert((range.start, Segment { end: range.end, records: SmallVec::new() }));
+            return segment.add(new);
+        }
+        self.segments.extend(self.only.take());
+        self.reshape(range, new);
+        if self.segments.len() == 1 {
+            self.only = self.segments.pop_first();
         }
     }
 
@@ -244,7 +264,8 @@ mod tests {
         (0..100).for_each(|index| lane.touch(&mut history, 2 * index..2 * index + 1, Access::Write));
         assert_eq!(history.segments.len(), 100);
         lane.touch(&mut history, 0..200, Access::Write);
-        assert_eq!((history.segments.len(), history.records().count()), (1, 1));
+        assert!(history.segments.is_empty());
+        assert_eq!(history.records().count(), 1);
     }
 
     #[test]

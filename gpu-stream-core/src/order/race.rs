@@ -11,7 +11,7 @@ use crate::{Error, StreamId};
 ///   read by "scale" on "compute"      at src/main.rs:6
 ///   nothing orders them: make "compute" wait for "copy" first
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Race {
     /// The kind of conflict.
@@ -120,6 +120,13 @@ impl fmt::Display for Hazard {
             Self::WriteAfterRead => "write after read",
             Self::WriteAfterWrite => "write after write",
         })
+    }
+}
+
+/// The report too, as `unwrap` and `main` print errors this way.
+impl fmt::Debug for Race {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}\n")
     }
 }
 

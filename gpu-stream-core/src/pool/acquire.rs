@@ -56,7 +56,7 @@ impl<T: Send + 'static> Future for Acquire<T> {
         let step = shelf.take(ticket, Some(context.waker())).and_then(|lease| match lease {
             Some(lease) => Ok(Poll::Ready(lease)),
             None => {
-                match shelf.hub.pending(CALL, Awaited::Host, patience)? {
+                match shelf.hub.pending(CALL, None, patience)? {
                     Next::PollAgain => context.waker().wake_by_ref(),
                     Next::Sleep => shelf.watch_for_fault(),
                 }

@@ -63,7 +63,7 @@ impl<B: Backend> Command<'_, B> {
     /// # Safety
     /// - The command was validated for `backend`, whose stream this is.
     /// - Its memory stays allocated until it has run, and no conflicting access is unordered with it.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn run(&self, backend: &B, stream: &B::Stream) -> Result<()> {
         // SAFETY: the caller's duties are those of the backend, except that empty ranges are left out here.
         unsafe {
@@ -105,6 +105,7 @@ impl<B: Backend> Command<'_, B> {
 ///
 /// # Safety
 /// - As for [`Command::run`]; and `len` is not zero.
+#[inline(never)]
 unsafe fn fill<B: Backend>(
     backend: &B,
     stream: &B::Stream,

@@ -55,7 +55,7 @@ impl<B: Backend> QueueEvent<B> {
 
 impl<B: Backend> Event for QueueEvent<B> {
     fn is_done(&self) -> Result<bool> {
-        self.mark()?.map_or(Ok(true), |mark| self.device.hub().poll(|| mark.is_done()))
+        self.mark()?.map_or(Ok(true), |mark| self.device.hub().poll(|| Ok(mark.peek()? && mark.is_done()?)))
     }
 
     fn synchronize(&self) -> Result<()> {

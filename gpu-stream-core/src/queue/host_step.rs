@@ -35,10 +35,11 @@ impl<B: Backend> Live<B> {
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
         let mut step = Some(step);
         self.submit(operation, |raw| {
+            let lane = self.channel.host_steps.lock();
             raw.record(&reached)?;
             self.device().backend.hold(raw, &gate.0.raw)?;
             let step = step.take();
-            self.channel.host_steps.push(Arc::new(reached), move |outcome| {
+            lane.push(Arc::new(reached), move |outcome| {
                 UserCode::HostStep.run(|| step.into_iter().for_each(|step| step(outcome.clone())));
                 gate.open();
             });

@@ -25,7 +25,8 @@ pub(crate) struct Channel<B: Backend> {
     pub(crate) raw: B::Stream,
     pub(super) name: Arc<str>,
     pub(super) callbacks: Callbacks,
-    pub(super) host_steps: Arc<Lane>,
+    /// Locked while a step is submitted: two leases' queues share the stream, and steps must enter in its order.
+    pub(super) host_steps: Mutex<Arc<Lane>>,
     pub(super) copy_budget: Option<CopyBudget<Position<B>>>,
     pub(super) staging: CopyBudget<Position<B>>,
     /// Others have the raw handle, so the last operation's event may not cover all its work.
@@ -109,7 +110,7 @@ impl<B: Backend> Live<B> {
             name: if options.name.is_empty() { raw.id().to_string() } else { options.name }.into(),
             raw,
             callbacks: Callbacks::new(&device.reactor),
-            host_steps: device.hub().host_step_lane(),
+            host_steps: Mutex::new(device.hub().host_step_lane()),
             copy_budget: options.copy_budget.map(CopyBudget::new),
             staging: CopyBudget::new(STAGING_RING),
             exposed: AtomicBool::new(false),

@@ -5,15 +5,12 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use smallvec::SmallVec;
-
 use super::Live;
 use crate::{
-    Backend, Idle, Race, RaceSide, Result, Stream, Waits,
+    Backend, Idle, Result, Stream,
     backend::{Backoff, contain},
-    memory::{Allocation, Ledger, Use},
+    memory::Use,
     order::{Clock, Frontier, Site},
-    sync::MutexGuard,
     timeline::{Found, Mark, Op, Position, Timeline},
     trace::TracePoint,
 };
@@ -35,7 +32,7 @@ pub(super) struct Submitter<B: Backend> {
     pub(super) has_unmarked_work: bool,
     spare: Option<Arc<Op<B>>>,
     /// These two are empty between submissions, and kept for their capacity.
-    hazards: Vec<Position<B>>,
+    pub(super) hazards: Vec<Position<B>>,
     producers: Vec<Mark<B>>,
     traced_waits: Vec<TracePoint>,
 }
@@ -151,44 +148,6 @@ impl<B: Backend> Live<B> {
         }
     }
 
-    /// Finds the operation's hazards and enters it in its buffers' histories, in one atomic step.
-    fn claim(&self, submitter: &mut Submitter<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
-        let Submitter { clock, hazards, .. } = submitter;
-        let mut ledgers = Ledgers::lock(operation.uses);
-        let mut skipped = 0;
-        for Use { span, access } in operation.uses {
-            let (ledger, range) = (ledgers.of(span.allocation), span.range());
-            ledger.check_guards(&range, *access)?;
-            ledger.history.for_each_conflict(&range, *access, |record, _| {
-                if Arc::ptr_eq(&record.author, &self.timeline) {
-                    return;
-                }
-                if record.is_covered_by(clock) {
-                    skipped += 1;
-                } else {
-                    Position::add_to(hazards, &record.author, record.seq);
-                }
-            });
-            if !hazards.is_empty() && self.device().waits == Waits::Strict {
-                // Another thread may have observed the work meanwhile.
-                if let Some(hazard) = ledger.history.first_hazard(&range, *access, clock) {
-                    let later = RaceSide::new(*access, Some(&self.timeline.frontier), operation.site);
-                    return Err(Race::error(ledger.identity(), hazard, later));
-                }
-                hazards.clear();
-            }
-        }
-        for Use { span, access } in operation.uses {
-            let history = &mut ledgers.of(span.allocation).history;
-            history.insert(&span.range(), *access, (&self.timeline, seq), operation.site, clock);
-            if !Arc::ptr_eq(&span.allocation.device, self.device()) {
-                span.allocation.block.cross_devices();
-            }
-        }
-        self.count_waits(0, skipped);
-        Ok(())
-    }
-
     fn wait_for_hazards(&self, submitter: &mut Submitter<B>) -> Result<()> {
         let mut producers = std::mem::take(&mut submitter.producers);
         for Position { timeline, seq } in submitter.hazards.drain(..) {
@@ -220,7 +179,7 @@ impl<B: Backend> Live<B> {
 
     /// Only the holder of the queue's lock writes these, so they need no atomic add.
     #[inline]
-    fn count_waits(&self, added: u64, skipped: u64) {
+    pub(super) fn count_waits(&self, added: u64, skipped: u64) {
         for (count, more) in [(&self.timeline.waits.added, added), (&self.timeline.waits.skipped, skipped)] {
             if more > 0 {
                 count.store(count.load(Ordering::Relaxed) + more, Ordering::Relaxed);
@@ -238,32 +197,5 @@ fn published<B: Backend>(timeline: &Timeline<B>, seq: u64) -> Result<Option<Arc<
             Found::InFlight(op) => return Ok(Some(op)),
             Found::Finished => return Ok(None),
         }
-    }
-}
-
-/// The locked ledgers of an operation's buffers, in address order.
-struct Ledgers<'a, B: Backend>(SmallVec<[Locked<'a, B>; 12]>);
-
-type Locked<'a, B> = (*const Allocation<B>, MutexGuard<'a, Ledger<B>>);
-
-impl<'a, B: Backend> Ledgers<'a, B> {
-    #[inline]
-    fn lock(uses: &[Use<'a, B>]) -> Self {
-        let mut allocations: SmallVec<[&'a Allocation<B>; 12]> =
-            uses.iter().map(|used| &**used.span.allocation).collect();
-        allocations.sort_unstable_by_key(|allocation| std::ptr::from_ref(*allocation));
-        allocations.dedup_by_key(|allocation| std::ptr::from_ref(*allocation));
-        Self(
-            allocations
-                .into_iter()
-                .map(|allocation| (std::ptr::from_ref(allocation), allocation.ledger.lock()))
-                .collect(),
-        )
-    }
-
-    #[inline]
-    fn of(&mut self, allocation: &Arc<Allocation<B>>) -> &mut Ledger<B> {
-        let index = self.0.partition_point(|(locked, _)| *locked < Arc::as_ptr(allocation));
-        &mut self.0[index].1
     }
 }

@@ -197,7 +197,7 @@ impl<B: Backend> Timeline<B> {
             let mut guard = self.flight.lock();
             let flight = &mut *guard;
             while flight.ops.len() > 1 && self.frontier.has_completed(flight.ops[0].seq) {
-                flight.spare.extend(flight.ops.pop_front());
+                flight.ops.pop_front().into_iter().for_each(|op| flight.spare.push_back(op));
             }
             let due =
                 [&mut flight.garbage, &mut flight.kept].into_iter().find(|list| list.front().is_some_and(finished));
@@ -216,9 +216,9 @@ impl<B: Backend> Timeline<B> {
         error
     }
 
-    /// A fault stops all of one device's work. Short of that knowledge, memory may still be in use.
+    /// A fault of this device has stopped all its work. Short of that knowledge, memory may still be in use.
     fn abandon(&self, remains: Remains<B>) {
-        if !matches!(self.failure.get(), Some(Error::Fault { .. })) || remains.block().crosses_devices() {
+        if !matches!(self.tokens.hub.check(), Err(Error::Fault { .. })) || remains.block().crosses_devices() {
             tracing::warn!("memory is leaked, as work that failed may still be using it");
             std::mem::forget(remains);
         }

@@ -30,7 +30,8 @@ impl<B: Backend> Mark<B> {
 
 impl<B: Backend> Event for Mark<B> {
     fn is_done(&self) -> Result<bool> {
-        let is_done = self.peek()?;
+        // Tokens and callbacks come here to observe what they have just seen finish, which needs no second query.
+        let is_done = self.timeline.frontier.has_completed(self.op.seq) || self.peek()?;
         if is_done {
             self.op.clock.observe();
         }

@@ -187,8 +187,13 @@ impl SyncToken for Token {
 
     fn poll_done(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
         let next = match self.state.advance() {
-            Progress::Settled(outcome) => return Poll::Ready(self.report_synchronized(outcome)),
-            Progress::Waiting(index) => self.state.works[index].pending(&mut self.patience)?,
+            Progress::Settled(outcome) => {
+                if let ([work], Some(waited)) = (&self.state.works[..], std::mem::take(&mut self.patience).waited()) {
+                    work.note_wait(waited);
+                }
+                return Poll::Ready(self.report_synchronized(outcome));
+            }
+            Progress::Waiting(index) => self.state.works[index].pending(context.waker(), &mut self.patience)?,
             Progress::Releasing => Next::Sleep,
         };
         match next {

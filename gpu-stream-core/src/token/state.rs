@@ -6,7 +6,7 @@
 use std::{sync::Arc, task::Waker};
 
 use super::{Work, holds::Holds};
-use crate::{Result, sync::Mutex};
+use crate::{Result, sync::Mutex, user_code::UserCode};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -56,6 +56,12 @@ impl State {
     /// Leaves a token that holds nothing, so an entry that still watches it does no harm.
     pub(super) fn take_parts(self: &mut Arc<Self>) -> Parts {
         let mut inner = self.inner.lock();
+        // The new token must not settle while another thread still drops what this one held.
+        while inner.phase == Phase::Releasing && UserCode::running().is_none() {
+            drop(inner);
+            crate::sync::thread::yield_now();
+            inner = self.inner.lock();
+        }
         let (holds, outcome) = (std::mem::take(&mut inner.holds), inner.outcome.clone());
         drop(inner);
         let works = match Arc::get_mut(self) {

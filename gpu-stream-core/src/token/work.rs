@@ -1,10 +1,10 @@
 //! One piece of work that a token covers.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, task::Waker, time::Duration};
 
 use crate::{
     Error, Event, Result, TimingProblem,
-    completion::{Hub, Lane, Next, Patience},
+    completion::{Forecast, Hub, Lane, Next, Patience},
     sync::{Condvar, Mutex},
     user_code::{Awaited, UserCode, contain_and_warn},
 };
@@ -15,11 +15,12 @@ const CALL: &str = "waiting for a token";
 pub(crate) struct Watchlist {
     pub(crate) hub: Arc<Hub>,
     lane: Arc<Lane>,
+    forecast: Forecast,
 }
 
 impl Watchlist {
     pub(crate) fn new(hub: &Arc<Hub>) -> Arc<Self> {
-        Arc::new(Self { hub: hub.clone(), lane: hub.lane() })
+        Arc::new(Self { hub: hub.clone(), lane: hub.lane(), forecast: Forecast::default() })
     }
 
     /// The work up to `event`. A higher `rank` must not finish sooner than a lower one.
@@ -74,9 +75,15 @@ impl Work {
         }
     }
 
-    pub(super) fn pending(&self, patience: &mut Patience) -> Result<Next> {
+    pub(super) fn note_wait(&self, waited: Duration) {
+        if let Self::Stream { list, .. } = self {
+            list.forecast.note(waited);
+        }
+    }
+
+    pub(super) fn pending(&self, waker: &Waker, patience: &mut Patience) -> Result<Next> {
         match self {
-            Self::Stream { list, .. } => list.hub.pending(CALL, Awaited::Device, patience),
+            Self::Stream { list, .. } => list.hub.pending(CALL, Some((&list.forecast, waker)), patience),
             Self::Host(_) => UserCode::permit(CALL, Awaited::Host).map(|()| Next::Sleep),
         }
     }
