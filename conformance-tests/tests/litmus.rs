@@ -1,6 +1,6 @@
 //! The corpus and random programs on the emulator, and the models that judge them.
 
-use std::{cell::Cell, ops::Range, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use conformance_tests::litmus::{
     Expected, Program, corpus,
@@ -12,8 +12,10 @@ use gpu_stream::{
     Backend, Result, Waits,
     cpu::{Cpu, Emulator, EmulatorOptions, Schedule},
 };
-use proptest::strategy::Strategy;
-use proptest::{strategy::ValueTree, test_runner::TestRunner};
+use proptest::{
+    strategy::{Strategy, ValueTree},
+    test_runner::TestRunner,
+};
 
 const ALL_GATINGS: &[Gating] = &[Gating::Free, Gating::Frozen, Gating::Partial];
 
@@ -36,13 +38,6 @@ fn sample(count: usize) -> Vec<Program> {
     (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current().1).collect()
 }
 
-fn check_corpus_on(seeds: Range<u64>) {
-    for seed in seeds {
-        println!("seed {seed}");
-        suite::check_corpus(&|| seeded(seed));
-    }
-}
-
 #[test]
 fn the_corpus_gives_its_outcomes_on_the_parallel_schedule() {
     suite::check_corpus(&parallel);
@@ -50,7 +45,10 @@ fn the_corpus_gives_its_outcomes_on_the_parallel_schedule() {
 
 #[test]
 fn the_corpus_gives_its_outcomes_on_200_seeds() {
-    check_corpus_on(0..200);
+    for seed in 0..200 {
+        println!("seed {seed}");
+        suite::check_corpus(&|| seeded(seed));
+    }
 }
 
 #[test]
