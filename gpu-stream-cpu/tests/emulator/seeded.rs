@@ -1,0 +1,158 @@
+//! Seeded schedules, and their deadlock reports.
+
+use std::{collections::HashSet, thread, time::Duration};
+
+use gpu_stream_core::{Backend, Completions, Error, Pool, Priority, Result, Stream, StreamOptions, SyncToken};
+
+use crate::support::{Log, device, launch, seed};
+
+/// Everything that happens, in order, in a program with kernels, host steps, callbacks, a future and polls.
+fn execution(number: u64) -> Result<Vec<String>> {
+    let (device, log) = (device(seed(number)), Log::default());
+    let queues = [device.queue("a")?, device.queue("b")?, device.queue("c")?];
+    for round in 0..3 {
+        for queue in &queues {
+            let [kernel, step, callback] =
+                ["kernel", "step", "callback"].map(|kind| log.noting(format!("{kind} {round} on {}", queue.name())));
+            launch(queue, kernel)?;
+            queue.notify(move |_| callback());
+            drop(queue.host_step(move || {
+                step();
+                Ok(())
+            })?);
+        }
+        queues[round].wait_for([&queues[(round + 1) % 3]])?;
+    }
+    pollster::block_on(queues[0].token()?.into_future())?;
+    log.note("awaited");
+    while !queues[1].is_done()? {
+        log.note("polled");
+    }
+    device.synchronize()?;
+    device.reactor().synchronize()?;
+    Ok(log.entries())
+}
+
+#[test]
+fn one_seed_gives_one_execution() -> Result<()> {
+    for number in 0..30 {
+        let first = execution(number)?;
+        assert_eq!(first.iter().filter(|entry| entry.contains(" on ")).count(), 27);
+        // Other threads, other addresses and other stream ids must make no difference.
+        let again = [(); 3].map(|()| thread::spawn(move || execution(number)));
+        for other in again {
+            assert_eq!(other.join().unwrap()?, first, "seed {number}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn different_seeds_give_different_executions() -> Result<()> {
+    let executions = (0..30).map(execution).collect::<Result<HashSet<_>>>()?;
+    assert!(executions.len() >= 20, "only {} of 30 differ", executions.len());
+    Ok(())
+}
+
+#[test]
+fn seeds_reach_every_order_of_independent_streams_whatever_their_priority() -> Result<()> {
+    let mut orders = HashSet::new();
+    for number in 0..100 {
+        let (device, log) = (device(seed(number)), Log::default());
+        for priority in [-5, -2, 0] {
+            let queue = device.queue(StreamOptions::default().priority(Priority::Absolute(priority)))?;
+            launch(&queue, log.noting(priority))?;
+        }
+        device.synchronize()?;
+        orders.insert(log.entries());
+    }
+    assert_eq!(orders.len(), 6, "{orders:?}");
+    Ok(())
+}
+
+#[test]
+fn nothing_runs_until_the_host_waits_or_polls() -> Result<()> {
+    for number in 0..3 {
+        let (device, log) = (device(seed(number)), Log::default());
+        let (queue, other) = (device.queue("q")?, device.queue("other")?);
+        (0..100).try_for_each(|index| launch(&queue, log.noting(index)))?;
+        other.wait_for([&queue])?;
+        assert!(!queue.peek()? && !other.peek()?);
+        assert_eq!(log.entries(), [""; 0]);
+        assert!(!queue.is_done()?);
+        assert!(log.entries().len() <= 1, "a poll runs one step");
+        other.synchronize()?;
+        assert_eq!(log.entries().len(), 100);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wait_runs_nothing_behind_its_token_and_some_seeds_run_nothing_beside_it() -> Result<()> {
+    let mut runs = Vec::new();
+    for number in 0..3 {
+        let (device, log) = (device(seed(number)), Log::default());
+        let (awaited, beside) = (device.queue("awaited")?, device.queue("beside")?);
+        launch(&beside, log.noting("beside"))?;
+        (0..20).try_for_each(|_| launch(&awaited, || {}))?;
+        let token = awaited.token()?;
+        launch(&awaited, log.noting("behind"))?;
+        token.synchronize()?;
+        runs.push(log.entries());
+    }
+    assert!(runs.iter().flatten().all(|entry| entry == "beside") && runs.iter().any(Vec::is_empty), "{runs:?}");
+    Ok(())
+}
+
+#[track_caller]
+fn deadlock_report(result: Result<()>) -> String {
+    match result {
+        Err(Error::Deadlock { report }) => report,
+        other => panic!("expected a deadlock, got {other:?}"),
+    }
+}
+
+#[test]
+fn a_deadlock_says_who_waits_for_what_and_is_not_sticky() -> Result<()> {
+    let device = device(seed(0));
+    let (held, behind, _idle, gate) =
+        (device.queue("held")?, device.queue("behind")?, device.queue("idle")?, device.gate()?);
+    held.hold(&gate)?;
+    behind.wait_for([&held])?;
+    let streams = "nothing can run\n  \"held\" is held at a gate that is shut\n  \"behind\" waits for \"held\"";
+    assert_eq!(deadlock_report(behind.synchronize()), format!("the host is synchronizing a queue, and {streams}"));
+    assert!(deadlock_report(device.synchronize()).ends_with(streams));
+    assert!(deadlock_report(pollster::block_on(behind.token()?.into_future())).ends_with(streams));
+    assert!(deadlock_report(behind.raw()?.synchronize()).ends_with(streams));
+    gate.open();
+    behind.synchronize()?;
+    device.backend().check()
+}
+
+#[test]
+fn waiting_for_a_lease_that_never_returns_is_a_deadlock() -> Result<()> {
+    let device = device(seed(0));
+    let pool = device.queue_pool(1, "only")?;
+    let _kept = pool.acquire()?;
+    assert!(deadlock_report(pool.acquire().map(drop)).ends_with("all streams are idle"));
+    Ok(())
+}
+
+#[test]
+fn another_thread_may_open_the_gate_within_the_patience() -> Result<()> {
+    let (device, log) = (device(seed(0).patience(Duration::from_secs(60))), Log::default());
+    let (queue, gate) = (device.queue("q")?, device.gate()?);
+    launch(&queue, log.noting("before"))?;
+    queue.hold(&gate)?;
+    launch(&queue, log.noting("after"))?;
+    thread::scope(|scope| {
+        // The first kernel runs only once the host is waiting.
+        scope.spawn(|| {
+            log.wait_for(1);
+            gate.open();
+        });
+        queue.synchronize()
+    })?;
+    assert_eq!(log.entries(), ["before", "after"]);
+    Ok(())
+}
