@@ -1,6 +1,8 @@
 //! Multi-stream GPU code, written once. It runs on CUDA, and on a CPU emulator with the same semantics.
 
 mod select;
+#[cfg(feature = "trace")]
+pub mod trace;
 
 pub use gpu_stream_core::*;
 #[doc(inline)]
