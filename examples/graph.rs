@@ -21,7 +21,7 @@ struct Ring<B: Backend> {
 }
 
 impl<B: Backend> Ring<B> {
-    /// Each queue takes half of the cells. Both halves read the whole ring, so the library makes them wait for each other.
+    /// Each queue writes half of the cells and reads them all, so the library makes the two wait for each other.
     fn round(&mut self, [left, right]: &[Queue<B>; 2]) -> Result<()> {
         let (half, grid) = (CELLS / 2, Grid::linear(CELLS / 2));
         for _ in 0..STEPS_A_ROUND {
@@ -88,7 +88,7 @@ fn load<B: Backend>(device: &Device<B>) -> Result<Kernel<B, Diffuse>> {
         part.iter_mut().zip(first as usize..).for_each(|(heat, cell)| *heat = next_heat(ring, cell));
     })
     .check("the part starts within the ring", |_, (ring, _, first)| first < ring as u64);
-    // SAFETY: the signature is that in `graph.cu`, whose body writes within the part and wraps its reads around the ring.
+    // SAFETY: the signature is that in `graph.cu`, whose body writes within the part, and whose reads wrap around.
     device.load(&unsafe { definition.gpu(GpuCode::ptx(include_str!("kernels/graph.ptx")), "diffuse") })
 }
 

@@ -8,7 +8,7 @@ mod common;
 use std::{ops::Range, process::ExitCode};
 
 use common::{ensure, say};
-use gpu_stream::{Result, Token, prelude::*, with_backend};
+use gpu_stream::{Result, prelude::*, with_backend};
 
 const RANKS: usize = 4;
 const ROWS_A_RANK: usize = 10_000;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use common::{ensure, say};
-use gpu_stream::{Error, FixedPool, Priority, Result, StreamOptions, prelude::*, with_backend};
+use gpu_stream::{FixedPool, Priority, Result, prelude::*, with_backend};
 use tokio::{runtime::Runtime, task::JoinSet, time::timeout};
 
 const CLIENTS: u64 = 300;
@@ -71,9 +71,8 @@ async fn client<B: Backend>(server: Arc<Server<B>>, id: u64) -> Result<Option<(C
 fn run<B: Backend>() -> Result<()> {
     let device = common::open::<B>(Waits::Auto)?;
     let server = Arc::new(Server::new(&device)?);
-    let outcomes = Runtime::new()
-        .map_err(Error::other)?
-        .block_on(async { (0..CLIENTS).map(|id| client(server.clone(), id)).collect::<JoinSet<_>>().join_all().await });
+    let clients = (0..CLIENTS).map(|id| client(server.clone(), id));
+    let outcomes = Runtime::new()?.block_on(async { JoinSet::from_iter(clients).join_all().await });
     let served: Vec<_> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
 
     for class in [Class::Urgent, Class::Bulk] {

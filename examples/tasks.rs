@@ -12,7 +12,7 @@ use std::{
 };
 
 use common::{ensure, say};
-use gpu_stream::{DeviceOptions, Drive, Error, Job, Result, Shared, StreamOptions, prelude::*, with_backend};
+use gpu_stream::{DeviceOptions, Drive, Error, Job, Result, prelude::*, with_backend};
 
 const QUEUES: usize = 12;
 /// The values of one copy: 4 MiB.

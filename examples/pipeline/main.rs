@@ -1,6 +1,6 @@
 //! Streams a file through reading, upload, a kernel and download, all overlapped.
 //!
-//! `cargo run --release --example pipeline -- [--backend cpu|cuda] [FILE]`
+//! `cargo run --release --example pipeline -- [--backend cpu|cuda] [--trace FILE] [FILE]`
 //!
 //! [`device_checksum`] is the pipeline. It says what each step reads and writes, and the library adds the waits.
 
@@ -9,10 +9,14 @@ mod common;
 mod input;
 mod kernel;
 mod pass;
+mod timeline;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::Parser;
+use clap::{
+    Parser,
+    builder::{PathBufValueParser, TypedValueParser},
+};
 use crc32fast::Hasher;
 use gpu_stream::{DeviceOptions, Result, prelude::*, with_backend};
 
@@ -21,6 +25,7 @@ use crate::{
     input::Input,
     kernel::{BLOCK, BlockCrcs},
     pass::Pass,
+    timeline::TimelineFile,
 };
 
 const CHUNK: usize = 16 << 20;
@@ -109,8 +114,8 @@ fn check(found: u32, expected: u32) -> Result<()> {
     ensure(found == expected, complaint)
 }
 
-fn run<B: Backend>(input: &Input) -> Result<()> {
-    let device = common::open::<B>(DeviceOptions::default())?;
+fn run<B: Backend>(input: &Input, trace: Option<&TimelineFile>) -> Result<()> {
+    let device = common::open::<B>(DeviceOptions::default().trace(trace.map_or(0, |_| timeline::OPERATIONS)))?;
     say(format!("input: {input}"))?;
     let block_crcs = kernel::load(&device)?;
     let only = device.queue("only")?;
@@ -124,6 +129,8 @@ fn run<B: Backend>(input: &Input) -> Result<()> {
     }
     // The passes differ in their queues alone: both read ahead while the device works.
     let mut timed = |name, queues, also: &mut dyn FnMut(&[u8])| {
+        // The timeline is to show the last pass alone.
+        device.take_trace()?;
         let mut pass = Pass::start(name, input);
         let read = |chunk: &mut [u8]| pass.read(chunk).inspect(|len| also(&chunk[..*len]));
         let checksum = device_checksum(queues, &block_crcs, &mut slots, read)?;
@@ -142,6 +149,9 @@ fn run<B: Backend>(input: &Input) -> Result<()> {
         (checksum, expected.finalize())
     };
     check(checksum, expected)?;
+    if let Some(file) = trace {
+        file.write(&device.take_trace()?)?;
+    }
     say(format!("checksum {checksum:08x}"))
 }
 
@@ -151,12 +161,15 @@ fn run<B: Backend>(input: &Input) -> Result<()> {
 struct Options {
     #[command(flatten)]
     on: common::BackendOption,
+    /// Write a timeline of the pass on three queues: FILE.json for Perfetto, or FILE.svg
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(TimelineFile::new))]
+    trace: Option<TimelineFile>,
     /// What to read; without it, data is generated
     file: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    let Options { on, file } = Options::parse();
+    let Options { on, trace, file } = Options::parse();
     let input = file.map_or_else(|| Ok(Input::generated()), |path| Input::open(&path));
-    common::exit_code(input.and_then(|input| with_backend!(on.backend, B => run::<B>(&input))))
+    common::exit_code(input.and_then(|input| with_backend!(on.backend, B => run::<B>(&input, trace.as_ref()))))
 }

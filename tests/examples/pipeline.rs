@@ -126,3 +126,34 @@ fn a_closed_stdout_is_no_failure() {
     let output = example("pipeline").arg(&input.0).stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
+
+/// Traces a file of two chunks, and gives what was written.
+fn timeline(name: &str) -> String {
+    let (input, timeline) = (Scratch::with_data(&format!("{name}.in"), 16 * MIB + 1), Scratch::named(name));
+    let output = example("pipeline").arg("--trace").args([&timeline.0, &input.0]).output().unwrap();
+    assert_eq!(checksum(output), "578ba0ef");
+    fs::read_to_string(&timeline.0).unwrap()
+}
+
+#[test]
+fn a_json_timeline_has_the_last_pass_alone() {
+    let timeline: serde_json::Value = serde_json::from_str(&timeline("trace.json")).unwrap();
+    let operations = timeline["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    let mut names: Vec<_> = operations.map(|event| event["name"].as_str().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["block CRCs", "block CRCs", "download", "download", "upload", "upload"]);
+}
+
+#[test]
+fn an_svg_timeline_has_the_three_queues() {
+    let picture = timeline("trace.svg");
+    assert!(["<svg", "upload", "compute", "download"].iter().all(|part| picture.contains(part)), "{picture}");
+}
+
+#[test]
+fn a_timeline_of_another_format_is_refused_before_any_work() {
+    let timeline = Scratch::named("trace.png");
+    let output = example("pipeline").arg("--trace").arg(&timeline.0).output().unwrap();
+    assert!(output.stdout.is_empty() && !timeline.0.exists());
+    assert!(failed(output).contains(".json or .svg"));
+}
