@@ -162,7 +162,7 @@ impl<B: Backend> Device<B> {
         let exposed: Vec<_> = self.0.exposed.lock().iter().filter_map(Weak::upgrade).collect();
         exposed.iter().try_for_each(|channel| channel.synchronize_raw())?;
         self.0.backend.check()?;
-        marks.into_iter().for_each(|mark| mark.op.clock.observe());
+        marks.into_iter().for_each(|mark| mark.clock.observe());
         ended.observe();
         self.0.timelines.sweep_all();
         Ok(())

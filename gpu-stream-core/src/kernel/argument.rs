@@ -113,7 +113,7 @@ pub(super) fn check_signature<S: Signature>() -> Result<()> {
 macro_rules! slice_arguments {
     ($($view:ident, $bound:ident, $access:ident: $($param:ty),*;)*) => {$($(
         impl<'a, B: Backend, T: $bound, A: Into<$view<'a, B, T>>> Pack<'a, B, $param> for A {
-            #[inline]
+            #[inline(always)]
             fn pack(self, packed: &mut Packed<'a, B>) {
                 packed.push_slice(self.into().span, Access::$access);
             }

@@ -5,6 +5,8 @@ use crate::StreamId;
 
 /// Up to this many entries, a clock is not worth pruning.
 const SMALL: usize = 16;
+/// Up to this many, a scan beats a binary search.
+const SHORT: usize = 4;
 
 #[derive(Clone, Debug)]
 struct Entry {
@@ -27,7 +29,11 @@ pub(crate) struct Clock {
 impl Clock {
     #[inline]
     fn find(&self, id: StreamId) -> Result<usize, usize> {
-        self.entries.binary_search_by_key(&id, |entry| entry.id)
+        if self.entries.len() > SHORT {
+            return self.entries.binary_search_by_key(&id, |entry| entry.id);
+        }
+        let index = self.entries.iter().position(|entry| entry.id >= id).ok_or(self.entries.len())?;
+        if self.entries[index].id == id { Ok(index) } else { Err(index) }
     }
 
     #[inline]

@@ -6,6 +6,8 @@ use super::{Access, Author, Clock, OpName, Site};
 
 /// Up to this many segments, a history is not worth sweeping.
 const SMALL: usize = 256;
+/// How many replaced records a segment keeps for reuse.
+const MOST_VOID: usize = 3;
 
 /// One access that a later one may have to follow.
 pub(crate) struct Record<A> {
@@ -54,6 +56,25 @@ struct Segment<A> {
 }
 
 impl<A: Author> Segment<A> {
+    #[inline(always)]
+    fn for_each_conflict<'a>(
+        &'a self,
+        start: usize,
+        range: &Range<usize>,
+        access: Access,
+        visit: &mut impl FnMut(&'a Record<A>, Range<usize>),
+    ) {
+        let common = start.max(range.start)..self.end.min(range.end);
+        if common.is_empty() {
+            return;
+        }
+        for record in self.records.iter().rev() {
+            if record.access.conflicts_with(access) && !record.has_settled() {
+                visit(record, common.clone());
+            }
+        }
+    }
+
     /// The common case, a queue that comes back to its range, changes one record in place.
     #[inline]
     fn update(&mut self, new: &Newcomer<'_, A>) {
@@ -65,9 +86,21 @@ impl<A: Author> Segment<A> {
         (record.seq, record.access, record.location) = (new.seq, new.access, new.site.location);
         record.name.set(new.site.name);
         if new.access == Access::Write && records.len() > 1 {
-            records.swap(0, index);
+            self.void_all_but(index);
+        }
+    }
+
+    /// Readers tend to come back, and then find their record, which spares two counts each way. Position zero
+    /// has always settled.
+    #[inline]
+    fn void_all_but(&mut self, index: usize) {
+        if index > 0 {
+            self.records.swap(0, index);
+        }
+        if self.records.len() > MOST_VOID + 1 {
             self.records.truncate(1);
         }
+        self.records[1..].iter_mut().for_each(|record| record.seq = 0);
     }
 
     /// A record goes if the newcomer follows it, and conflicts with all that it conflicts with.
@@ -103,7 +136,7 @@ impl<A> Default for History<A> {
 
 impl<A: Author> History<A> {
     /// Visits each unsettled record that conflicts with the access, with the elements that they have in common.
-    /// Higher elements come first, and newer records before the write that they follow.
+    /// Higher elements come first.
     #[inline]
     pub(crate) fn for_each_conflict<'a>(
         &'a self,
@@ -111,23 +144,21 @@ impl<A: Author> History<A> {
         access: Access,
         mut visit: impl FnMut(&'a Record<A>, Range<usize>),
     ) {
-        let mut visit_segment = |start: usize, segment: &'a Segment<A>| {
-            let common = start.max(range.start)..segment.end.min(range.end);
-            for record in segment.records.iter().rev() {
-                if record.access.conflicts_with(access) && !common.is_empty() && !record.has_settled() {
-                    visit(record, common.clone());
-                }
-            }
-        };
         match &self.only {
-            Some((start, segment)) => visit_segment(*start, segment),
-            None => self.for_each_segment(range, &mut visit_segment),
+            Some((start, segment)) => segment.for_each_conflict(*start, range, access, &mut visit),
+            None => self.for_each_conflict_in_map(range, access, &mut visit),
         }
     }
 
-    fn for_each_segment<'a>(&'a self, range: &Range<usize>, visit: &mut dyn FnMut(usize, &'a Segment<A>)) {
+    #[inline(never)]
+    fn for_each_conflict_in_map<'a>(
+        &'a self,
+        range: &Range<usize>,
+        access: Access,
+        visit: &mut impl FnMut(&'a Record<A>, Range<usize>),
+    ) {
         let touched = self.segments.range(..range.end).rev().take_while(|(_, segment)| segment.end > range.start);
-        touched.for_each(|(start, segment)| visit(*start, segment));
+        touched.for_each(|(start, segment)| segment.for_each_conflict(*start, range, access, visit));
     }
 
     /// A conflicting record that `clock` does not cover, with a run of elements on which it conflicts.

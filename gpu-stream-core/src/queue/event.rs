@@ -31,11 +31,13 @@ impl<B: Backend> QueueEvent<B> {
         Ok(Self { record: Mutex::new(Recorded::Never), timer, device: device.clone() })
     }
 
+    #[inline]
     pub(super) fn set(&self, record: Recorded<B>) {
         let old = std::mem::replace(&mut *self.record.lock(), record);
         drop(old);
     }
 
+    #[inline]
     pub(super) fn current(&self) -> Recorded<B> {
         match &*self.record.lock() {
             Recorded::Never => Recorded::Never,

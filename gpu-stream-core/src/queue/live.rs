@@ -12,7 +12,7 @@ use crate::{
     device::Shared,
     order::{Clock, Frontier},
     sync::{Mutex, MutexGuard},
-    timeline::{Mark, Position, Timeline},
+    timeline::{Mark, Op, Position, Timeline},
     token::Watchlist,
     user_code::{Awaited, UserCode},
 };
@@ -100,7 +100,7 @@ impl<B: Backend> Extent<B> {
     }
 
     fn observe(&self) {
-        self.own.iter().map(|mark| &mark.op.clock).chain(&self.implied).for_each(Clock::observe);
+        self.own.iter().map(|mark| &mark.clock).chain(&self.implied).for_each(Clock::observe);
     }
 }
 
@@ -174,16 +174,16 @@ impl<B: Backend> Live<B> {
         Ok(self.last())
     }
 
-    pub(super) fn wait(&self, mark: &Mark<B>) -> Result<()> {
+    pub(super) fn wait(&self, mark: &Op<B>) -> Result<()> {
         let mut submitter = self.lock()?;
         self.timeline.check()?;
-        let (frontier, seq) = (&mark.timeline.frontier, mark.op.seq);
+        let (frontier, seq) = (&mark.timeline.frontier, mark.seq);
         if !frontier.has_settled(seq) && !submitter.clock.covers(frontier.id, seq) {
             if !frontier.has_completed(seq) {
                 mark.timeline.check()?;
-                self.channel.raw.wait(&mark.op.event)?;
+                self.channel.raw.wait(&mark.event)?;
             }
-            self.follow(&mut submitter, frontier, &mark.op);
+            self.follow(&mut submitter, mark);
             submitter.has_unmarked_work = true;
         }
         // Other queues, or a synchronize of the device, must see such a wait without asking this queue.

@@ -49,7 +49,7 @@ impl<B: Backend> Landing<B> {
 
 impl<B: Backend> Drop for Landing<B> {
     fn drop(&mut self) {
-        self.block.take().into_iter().for_each(|block| self.mark.timeline.keep(self.mark.op.seq, Remains::Own(block)));
+        self.block.take().into_iter().for_each(|block| self.mark.timeline.keep(self.mark.seq, Remains::Own(block)));
     }
 }
 
@@ -106,7 +106,7 @@ impl<B: Backend> Live<B> {
                 _ => unsafe { self.device().backend.copy(raw, source.region(), block.region(0), bytes) },
             };
             let mark = self.submit_marked(Operation { site, uses: &[source.used(Access::Read)] }, copy)?;
-            let seq = mark.op.seq;
+            let seq = mark.seq;
             Ok((mark, seq))
         });
         match submitted {

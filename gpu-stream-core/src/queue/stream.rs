@@ -103,7 +103,7 @@ impl<B: Backend> HasCallbacks for Queue<B> {
     }
 
     fn snapshot(&self, call: &'static str) -> Result<Arc<dyn Event>> {
-        Ok(Arc::new(self.as_live(call)?.record(None)?))
+        Ok(self.as_live(call)?.record(None)?)
     }
 }
 

@@ -1,16 +1,13 @@
 //! The one path by which work reaches a stream. `README.md` beside this file has the protocol.
 
-use std::{
-    cmp::Reverse,
-    sync::{Arc, atomic::Ordering},
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use super::Live;
 use crate::{
     Backend, Idle, Result, Stream,
     backend::{Backoff, contain},
     memory::Use,
-    order::{Clock, Frontier, Site},
+    order::{Clock, Site},
     timeline::{Found, Mark, Op, Position, Timeline},
     trace::TracePoint,
 };
@@ -30,7 +27,7 @@ pub(super) struct Submitter<B: Backend> {
     seq: u64,
     /// The stream has waits, or an earlier lease's work, behind the last operation.
     pub(super) has_unmarked_work: bool,
-    spare: Option<Arc<Op<B>>>,
+    spare: Option<Mark<B>>,
     /// These two are empty between submissions, and kept for their capacity.
     pub(super) hazards: Vec<Position<B>>,
     producers: Vec<Mark<B>>,
@@ -122,12 +119,18 @@ impl<B: Backend> Live<B> {
     }
 
     #[inline]
-    fn unshared_op(&self, submitter: &mut Submitter<B>) -> Result<Arc<Op<B>>> {
+    fn unshared_op(&self, submitter: &mut Submitter<B>) -> Result<Mark<B>> {
         match submitter.spare.take() {
             // There are no weak references, and only a holder can make another strong one.
             Some(op) if Arc::strong_count(&op) == 1 => Ok(op),
-            _ => Ok(Arc::new(Op { seq: 0, event: self.device().cached_event()?, clock: Clock::default() })),
+            _ => self.new_op(),
         }
+    }
+
+    #[cold]
+    fn new_op(&self) -> Result<Mark<B>> {
+        let event = self.device().cached_event()?;
+        Ok(Arc::new(Op { timeline: self.timeline.clone(), seq: 0, event, clock: Clock::default() }))
     }
 
     #[inline]
@@ -149,31 +152,28 @@ impl<B: Backend> Live<B> {
     }
 
     fn wait_for_hazards(&self, submitter: &mut Submitter<B>) -> Result<()> {
-        let mut producers = std::mem::take(&mut submitter.producers);
-        for Position { timeline, seq } in submitter.hazards.drain(..) {
-            if let Some(op) = published(&timeline, seq)? {
-                producers.push(Mark { timeline, op });
-            }
+        while let Some(Position { timeline, seq }) = submitter.hazards.pop() {
+            submitter.producers.extend(published(&timeline, seq)?);
         }
-        producers.sort_unstable_by_key(|mark| Reverse(mark.op.clock.depth()));
-        let (found, mut added) = (producers.len() as u64, 0);
-        for Mark { timeline, op } in producers.drain(..) {
-            if !submitter.clock.covers(timeline.frontier.id, op.seq) {
+        submitter.producers.sort_unstable_by_key(|op| op.clock.depth());
+        let (found, mut added) = (submitter.producers.len() as u64, 0);
+        while let Some(op) = submitter.producers.pop() {
+            if !submitter.clock.covers(op.timeline.frontier.id, op.seq) {
                 self.channel.raw.wait(&op.event)?;
-                self.follow(submitter, &timeline.frontier, &op);
+                self.follow(submitter, &op);
                 added += 1;
             }
         }
-        submitter.producers = producers;
         self.count_waits(added, found - added);
         Ok(())
     }
 
     /// Notes that the stream now follows `op`.
-    pub(super) fn follow(&self, submitter: &mut Submitter<B>, frontier: &Frontier, op: &Op<B>) {
+    #[inline]
+    pub(super) fn follow(&self, submitter: &mut Submitter<B>, op: &Op<B>) {
         submitter.clock.join(&op.clock);
         if self.device().tracer.is_some() && submitter.traced_waits.len() < MOST_TRACED_WAITS {
-            submitter.traced_waits.push((frontier.id, op.seq));
+            submitter.traced_waits.push((op.timeline.frontier.id, op.seq));
         }
     }
 
@@ -189,7 +189,8 @@ impl<B: Backend> Live<B> {
 }
 
 /// The operation at a claimed position, once its event is recorded; `None` if it has finished.
-fn published<B: Backend>(timeline: &Timeline<B>, seq: u64) -> Result<Option<Arc<Op<B>>>> {
+#[inline]
+fn published<B: Backend>(timeline: &Timeline<B>, seq: u64) -> Result<Option<Mark<B>>> {
     let mut backoff = None;
     loop {
         match timeline.find(seq)? {

@@ -14,28 +14,19 @@ use std::{
     },
 };
 
-pub(crate) use position::{Mark, Position};
+pub(crate) use position::{Mark, Op, Position};
 pub(crate) use registry::Registry;
 
 use crate::{
     Backend, Error, Event, Result, StreamKind,
-    event_cache::CachedEvent,
     memory::Block,
-    order::{Author, Clock, Frontier},
+    order::{Author, Frontier},
     sync::Mutex,
     token::Watchlist,
 };
 
 /// Submission polls once for this many operations.
 const BATCH: u64 = 32;
-
-/// One operation. It does not change once published, and is reused only when nobody else refers to it.
-pub(crate) struct Op<B: Backend> {
-    pub(crate) seq: u64,
-    pub(crate) event: CachedEvent<B::Event>,
-    /// It covers the operation itself.
-    pub(crate) clock: Clock,
-}
 
 /// Memory whose buffer is gone, kept until an operation has finished.
 pub(crate) enum Remains<B: Backend> {
@@ -56,9 +47,9 @@ impl<B: Backend> Remains<B> {
 
 struct Flight<B: Backend> {
     /// Consecutive. The newest stays even when it has finished: it stands for the queue's state.
-    ops: VecDeque<Arc<Op<B>>>,
+    ops: VecDeque<Mark<B>>,
     published: u64,
-    spare: VecDeque<Arc<Op<B>>>,
+    spare: VecDeque<Mark<B>>,
     /// Device memory that may be freed in this queue's order, by sequence number.
     garbage: VecDeque<(u64, Remains<B>)>,
     /// Other memory, by sequence number.
@@ -72,7 +63,7 @@ struct Flight<B: Backend> {
 pub(crate) enum Found<B: Backend> {
     /// Its submitter has claimed it, and has yet to record its event.
     Unpublished,
-    InFlight(Arc<Op<B>>),
+    InFlight(Mark<B>),
     Finished,
 }
 
@@ -133,7 +124,7 @@ impl<B: Backend> Timeline<B> {
 
     /// Makes the next operation's position usable, and gives a finished operation to reuse, if there is one.
     #[inline]
-    pub(crate) fn publish(&self, op: Arc<Op<B>>) -> Option<Arc<Op<B>>> {
+    pub(crate) fn publish(&self, op: Mark<B>) -> Option<Mark<B>> {
         let mut flight = self.flight.lock();
         flight.published = op.seq;
         flight.ops.push_back(op);
@@ -153,6 +144,7 @@ impl<B: Backend> Timeline<B> {
         }
     }
 
+    #[inline]
     pub(crate) fn find(&self, seq: u64) -> Result<Found<B>> {
         if self.frontier.has_completed(seq) {
             return Ok(Found::Finished);
@@ -161,13 +153,17 @@ impl<B: Backend> Timeline<B> {
         // Under the lock, as a failed timeline's operations go when it departs.
         self.check()?;
         let Some(age) = flight.published.checked_sub(seq) else { return Ok(Found::Unpublished) };
-        Ok(flight.ops.iter().nth_back(age as usize).cloned().map_or(Found::Finished, Found::InFlight))
+        Ok(flight
+            .ops
+            .len()
+            .checked_sub(1 + age as usize)
+            .map(|index| flight.ops[index].clone())
+            .map_or(Found::Finished, Found::InFlight))
     }
 
     /// The newest operation.
-    pub(crate) fn last(self: &Arc<Self>) -> Option<Mark<B>> {
-        let op = self.flight.lock().ops.back().cloned()?;
-        Some(Mark { timeline: self.clone(), op })
+    pub(crate) fn last(&self) -> Option<Mark<B>> {
+        self.flight.lock().ops.back().cloned()
     }
 
     /// Whether the position has finished. It observes nothing.

@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
-use super::{Op, Timeline};
-use crate::{Backend, Event, Result, token::Work, user_code::Awaited};
+use super::Timeline;
+use crate::{Backend, Event, Result, event_cache::CachedEvent, order::Clock, token::Work, user_code::Awaited};
+
+/// One operation. It does not change once published, and is reused only when nobody else refers to it.
+pub(crate) struct Op<B: Backend> {
+    /// A cycle, until the timeline ends and sheds its operations.
+    pub(crate) timeline: Arc<Timeline<B>>,
+    pub(crate) seq: u64,
+    pub(crate) event: CachedEvent<B::Event>,
+    /// It covers the operation itself.
+    pub(crate) clock: Clock,
+}
 
 /// An operation with its event and clock, so it can be waited for and observed at any later time.
-pub(crate) struct Mark<B: Backend> {
-    pub(crate) timeline: Arc<Timeline<B>>,
-    pub(crate) op: Arc<Op<B>>,
-}
+pub(crate) type Mark<B> = Arc<Op<B>>;
 
-impl<B: Backend> Clone for Mark<B> {
-    fn clone(&self) -> Self {
-        Self { timeline: self.timeline.clone(), op: self.op.clone() }
-    }
-}
-
-impl<B: Backend> Mark<B> {
-    pub(crate) fn into_work(self) -> Work {
-        self.timeline.tokens.clone().work(self.op.seq, Arc::new(self))
+impl<B: Backend> Op<B> {
+    pub(crate) fn into_work(self: Arc<Self>) -> Work {
+        self.timeline.tokens.clone().work(self.seq, self)
     }
 
     /// Blocks until it has finished, and observes nothing.
@@ -28,26 +29,26 @@ impl<B: Backend> Mark<B> {
     }
 }
 
-impl<B: Backend> Event for Mark<B> {
+impl<B: Backend> Event for Op<B> {
     fn is_done(&self) -> Result<bool> {
         // Tokens and callbacks come here to observe what they have just seen finish, which needs no second query.
-        let is_done = self.timeline.frontier.has_completed(self.op.seq) || self.peek()?;
+        let is_done = self.timeline.frontier.has_completed(self.seq) || self.peek()?;
         if is_done {
-            self.op.clock.observe();
+            self.clock.observe();
         }
         Ok(is_done)
     }
 
     fn synchronize(&self) -> Result<()> {
         self.block("waiting for an event")?;
-        self.op.clock.observe();
+        self.clock.observe();
         Ok(())
     }
 
     fn peek(&self) -> Result<bool> {
         self.timeline.check()?;
-        if !self.timeline.frontier.has_completed(self.op.seq) {
-            return self.timeline.query(&self.op);
+        if !self.timeline.frontier.has_completed(self.seq) {
+            return self.timeline.query(self);
         }
         // As with the driver's events, a fault shows even on work that had finished.
         self.timeline.tokens.hub.check()?;

@@ -71,10 +71,10 @@ impl<B: Backend> Registry<B> {
     }
 
     fn end(&self, timeline: &Arc<Timeline<B>>) {
-        let last = timeline.last().filter(|last| timeline.frontier.has_completed(last.op.seq));
+        let last = timeline.last().filter(|last| timeline.frontier.has_completed(last.seq));
         let (added, skipped) = timeline.waits.read();
         let mut roll = self.roll.lock();
-        last.iter().for_each(|last| roll.ended.join(&last.op.clock));
+        last.iter().for_each(|last| roll.ended.join(&last.clock));
         roll.ended_waits = (roll.ended_waits.0 + added, roll.ended_waits.1 + skipped);
         roll.timelines.remove(&timeline.frontier.id);
         drop(roll);
@@ -85,7 +85,7 @@ impl<B: Backend> Registry<B> {
     pub(crate) fn snapshot(&self, is_chosen: impl Fn(StreamKind) -> bool) -> (Vec<Mark<B>>, Clock) {
         let roll = self.roll.lock();
         let chosen = roll.timelines.values().filter(|timeline| is_chosen(timeline.kind));
-        (chosen.filter_map(Timeline::last).collect(), roll.ended.clone())
+        (chosen.filter_map(|timeline| timeline.last()).collect(), roll.ended.clone())
     }
 
     pub(crate) fn len(&self) -> usize {
