@@ -26,10 +26,47 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A lock for the bookkeeping of each submission, which makes no call that can block while it is held.
+///
+/// Releasing it is a plain store. A mutex needs an atomic exchange for that, and a launch takes five locks.
+pub(crate) struct BriefLock<T>(spin::mutex::SpinMutex<T>);
+
+pub(crate) type BriefGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+
+impl<T> BriefLock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(spin::mutex::SpinMutex::new(value))
+    }
 
     #[inline]
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock().ok()
+    pub(crate) fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        self.0.try_lock()
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> BriefGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    /// It sleeps in the end, so a holder that was preempted gets the core back.
+    #[cold]
+    fn lock_contended(&self) -> BriefGuard<'_, T> {
+        const SPINS: u32 = 200;
+        const SPINS_AND_YIELDS: u32 = 220;
+        let mut attempts = 0_u32;
+        loop {
+            if let Some(guard) = (!self.0.is_locked()).then(|| self.try_lock()).flatten() {
+                return guard;
+            }
+            match attempts {
+                ..SPINS => std::hint::spin_loop(),
+                SPINS..SPINS_AND_YIELDS => std::thread::yield_now(),
+                _ => std::thread::sleep(Duration::from_micros(50)),
+            }
+            attempts = attempts.saturating_add(1);
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     backend::Region,
     device::Shared,
     order::{History, overlap},
-    sync::Mutex,
+    sync::BriefLock,
     timeline::{Found, Position, Remains, Timeline},
 };
 
@@ -24,7 +24,7 @@ pub(crate) struct Allocation<B: Backend> {
     pub(crate) block: ManuallyDrop<Block<B>>,
     pub(crate) element: usize,
     pub(crate) len: usize,
-    pub(crate) ledger: Mutex<Ledger<B>>,
+    pub(crate) ledger: BriefLock<Ledger<B>>,
     pub(crate) device: Arc<Shared<B>>,
 }
 
@@ -69,7 +69,7 @@ impl<B: Backend> Allocation<B> {
     ) -> Arc<Self> {
         let ledger = Ledger { history: History::default(), guards: Vec::new(), name: None, allocated_at };
         let (block, element) = (ManuallyDrop::new(block), size_of::<T>());
-        Arc::new(Self { block, element, len, ledger: Mutex::new(ledger), device: device.clone() })
+        Arc::new(Self { block, element, len, ledger: BriefLock::new(ledger), device: device.clone() })
     }
 }
 

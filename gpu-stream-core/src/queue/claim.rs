@@ -11,7 +11,7 @@ use crate::{
     kernel::MOST_PARAMS,
     memory::{Ledger, Use},
     order::Clock,
-    sync::MutexGuard,
+    sync::BriefGuard,
     timeline::Position,
 };
 
@@ -56,7 +56,7 @@ impl<B: Backend> Live<B> {
         Submitter { clock, hazards, .. }: &mut Submitter<B>,
         operation: &Operation<'_, B>,
         seq: u64,
-        ledgers: &mut [MutexGuard<'_, Ledger<B>>],
+        ledgers: &mut [BriefGuard<'_, Ledger<B>>],
         ledger_of: impl Fn(usize) -> usize,
     ) -> Result<()> {
         let mut skipped = 0;

@@ -5,7 +5,7 @@ use std::{
 };
 
 use crate::{
-    Backend, Error, Event, EventKind, Result, TimingProblem, device::Shared, graph::RecordedPoint, sync::Mutex,
+    Backend, Error, Event, EventKind, Result, TimingProblem, device::Shared, graph::RecordedPoint, sync::BriefLock,
     timeline::Mark,
 };
 
@@ -13,7 +13,7 @@ use crate::{
 ///
 /// A plain one costs no driver event: it refers to the event of the operation before its record.
 pub struct QueueEvent<B: Backend> {
-    record: Mutex<Recorded<B>>,
+    record: BriefLock<Recorded<B>>,
     pub(super) timer: Option<B::Event>,
     pub(super) device: Arc<Shared<B>>,
 }
@@ -28,7 +28,7 @@ impl<B: Backend> QueueEvent<B> {
     pub(crate) fn new(device: &Arc<Shared<B>>, kind: EventKind) -> Result<Self> {
         let timer = (kind == EventKind::Timing).then(|| device.backend.event(kind)).transpose()?;
         device.held_events.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { record: Mutex::new(Recorded::Never), timer, device: device.clone() })
+        Ok(Self { record: BriefLock::new(Recorded::Never), timer, device: device.clone() })
     }
 
     #[inline]

@@ -21,7 +21,7 @@ use crate::{
     Backend, Error, Event, Result, StreamKind,
     memory::Block,
     order::{Author, Frontier},
-    sync::Mutex,
+    sync::{BriefGuard, BriefLock},
     token::Watchlist,
 };
 
@@ -75,7 +75,7 @@ pub(crate) struct Timeline<B: Backend> {
     registry: Weak<Registry<B>>,
     /// Once set, no more of the timeline will be seen to finish.
     failure: OnceLock<Error>,
-    flight: Mutex<Flight<B>>,
+    flight: BriefLock<Flight<B>>,
 }
 
 /// Counted for each queue, so that submitting threads share no cache line.
@@ -110,7 +110,7 @@ impl<B: Backend> Timeline<B> {
             closed: false,
         };
         let waits = WaitCounts::default();
-        Self { frontier, kind, tokens, waits, registry, failure: OnceLock::new(), flight: Mutex::new(flight) }
+        Self { frontier, kind, tokens, waits, registry, failure: OnceLock::new(), flight: BriefLock::new(flight) }
     }
 
     pub(crate) fn shares_device_with(&self, other: &Self) -> bool {
@@ -253,7 +253,7 @@ impl<B: Backend> Timeline<B> {
         self.ask_for_sweep(flight);
     }
 
-    fn ask_for_sweep(self: &Arc<Self>, mut flight: crate::sync::MutexGuard<'_, Flight<B>>) {
+    fn ask_for_sweep(self: &Arc<Self>, mut flight: BriefGuard<'_, Flight<B>>) {
         if !std::mem::replace(&mut flight.listed, true) {
             drop(flight);
             self.registry.upgrade().into_iter().for_each(|registry| registry.list_for_sweep(self.clone()));
