@@ -13,6 +13,7 @@ register! {
     o1_awaited_host_access_takes_its_place_at_the_call;
     o1_threads_that_share_a_buffer_lose_no_update;
     o1_order_holds_across_devices [two_devices];
+    o1_order_holds_across_two_openings_of_one_device;
     o2_readers_do_not_wait_for_each_other;
     o2_disjoint_ranges_do_not_wait_for_each_other;
     o2_a_hazard_that_another_implies_gets_no_wait;
@@ -135,9 +136,16 @@ fn o1_threads_that_share_a_buffer_lose_no_update<B: Backend>(rig: &Rig<B>) -> Ve
 }
 
 fn o1_order_holds_across_devices<B: Backend>(rig: &Rig<B>) -> Verdict {
-    let far_rig = rig.another(1, Waits::Auto)?;
+    assert_ordered_between(rig, &rig.another(1, Waits::Auto)?)
+}
+
+fn o1_order_holds_across_two_openings_of_one_device<B: Backend>(rig: &Rig<B>) -> Verdict {
+    assert_ordered_between(rig, &rig.another(0, Waits::Auto)?)
+}
+
+fn assert_ordered_between<B: Backend>(rig: &Rig<B>, far_rig: &Rig<B>) -> Verdict {
     let (near, far) = (rig.queue("near")?, far_rig.queue("far")?);
-    let ([mut x, mut back], [mut y]) = (ready(rig)?, ready(&far_rig)?);
+    let ([mut x, mut back], [mut y]) = (ready(rig)?, ready(far_rig)?);
     let gate = rig.hold(&near)?;
     near.fill(&mut x, 7)?;
     far.copy(&x, &mut y)?;

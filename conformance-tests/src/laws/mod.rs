@@ -6,10 +6,28 @@
 mod support;
 
 pub mod auto;
+pub mod budget;
+pub mod callbacks;
+pub mod copies;
+pub mod driving;
 pub mod events;
 pub mod faults;
+pub mod foreign;
+pub mod fork_join;
+pub mod futures;
+pub mod graphs;
+pub mod guards;
+pub mod host_steps;
+pub mod lifetime;
+pub mod parts;
+pub mod pools;
+pub mod programs;
+pub mod refusals;
+pub mod staging;
+pub mod steady_state;
 pub mod streams;
 pub mod strict;
+pub mod tokens;
 
 use gpu_stream::Backend;
 
@@ -17,6 +35,30 @@ use crate::harness::Law;
 
 /// Every law.
 pub fn all<B: Backend>() -> Vec<Law<B>> {
-    let files = [streams::laws, events::laws, auto::laws, strict::laws, faults::laws];
+    let files = [
+        streams::laws,
+        events::laws,
+        auto::laws,
+        strict::laws,
+        copies::laws,
+        staging::laws,
+        host_steps::laws,
+        foreign::laws,
+        lifetime::laws,
+        steady_state::laws,
+        guards::laws,
+        parts::laws,
+        tokens::laws,
+        futures::laws,
+        callbacks::laws,
+        driving::laws,
+        budget::laws,
+        pools::laws,
+        fork_join::laws,
+        faults::laws,
+        refusals::laws,
+        graphs::laws,
+        programs::laws,
+    ];
     files.into_iter().flat_map(|laws| laws()).collect()
 }

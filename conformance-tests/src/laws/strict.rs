@@ -157,8 +157,7 @@ fn o4_work_that_merely_finished_is_still_a_hazard<B: Backend>(rig: &Rig<B>) -> V
 }
 
 fn o4_each_kind_of_observation_orders<B: Backend>(rig: &Rig<B>) -> Verdict {
-    type Observe<B> = fn(&Queue<B>) -> Result<()>;
-    let observations: [(&str, Observe<B>); 11] = [
+    let observations: [(&str, Call<B>); 11] = [
         ("a queue's synchronize", |queue| queue.synchronize()),
         ("the device's synchronize", |queue| queue.device().synchronize()),
         ("an event's synchronize", |queue| recorded(queue)?.synchronize()),

@@ -13,6 +13,9 @@ pub(super) use pollster::block_on;
 
 pub(super) use crate::harness::{Law, Rig, Subject, Verdict, register};
 
+/// One row of a table of things to do with a queue.
+pub(super) type Call<B> = fn(&Queue<B>) -> Result<()>;
+
 /// Asserts that a call gave an error that matches a pattern.
 macro_rules! assert_err {
     ($result:expr, $pattern:pat $(if $guard:expr)?) => {
@@ -91,4 +94,23 @@ impl<T> Clone for Log<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
+}
+
+/// Logs its name when it is dropped.
+pub(super) struct Noted(pub(super) &'static str, pub(super) Log<&'static str>);
+
+impl Drop for Noted {
+    fn drop(&mut self) {
+        self.1.push(self.0);
+    }
+}
+
+/// Panics without printing.
+pub(super) fn panic_quietly(message: &'static str) -> ! {
+    std::panic::resume_unwind(Box::new(message))
+}
+
+/// Whether kernels run their CPU bodies here. No gate may be shut.
+pub(super) fn runs_cpu_bodies<B: Backend>(rig: &Rig<B>) -> bool {
+    rig.load(&KernelDef::<()>::new("no GPU body", |_, ()| {})).is_ok()
 }
