@@ -23,6 +23,20 @@ pub enum Aux {
 }
 
 /// A primary stream with an aux stream that forks from it and joins it again.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Aux, AuxStream};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let streams = AuxStream::new(device.queue("primary")?, Aux::On)?;
+/// let mut x = streams.primary().zeros::<u8>(4)?;
+/// {
+///     let (aux, (left, right)) = (streams.scope()?, x.view_mut().split_at(2)?);
+///     aux.fill(left, 1)?;
+///     streams.primary().fill(right, 2)?;
+/// } // joins
+/// assert_eq!(streams.primary().download(&x)?.synchronize()?, [1, 1, 2, 2]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct AuxStream<S: Stream> {
     primary: S,

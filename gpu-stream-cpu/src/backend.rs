@@ -34,7 +34,8 @@ impl Cpu {
 
     /// Makes the `nth` allocation from now fail with [`Error::OutOfMemory`]; the next one is the first, and 0 is none.
     ///
-    /// Device and pinned allocations both count, but not pinned memory that comes from the cache.
+    /// Device and pinned allocations both count, but not pinned memory that comes from the cache. A pinned
+    /// one still succeeds if a block of its size comes back to the cache meanwhile.
     pub fn fail_allocation(&self, nth: u64) {
         self.device.injection.allocation.set(nth);
     }

@@ -80,6 +80,17 @@ impl From<Schedule> for EmulatorOptions {
 }
 
 /// Emulated devices under one schedule. Clones are the same machine.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, cpu::{Emulator, EmulatorOptions, Schedule}};
+/// let emulator = Emulator::new(EmulatorOptions::default().devices(2).schedule(Schedule::Seeded(7)))?;
+/// let [first, second] = [emulator.open(0)?, emulator.open(1)?].map(|backend| Device::new(backend, Waits::Auto));
+/// let (x, queue) = (first.queue("source")?.upload(&[1, 2])?, second.queue("target")?);
+/// let mut y = queue.zeros::<i32>(2)?;
+/// queue.copy(&x, &mut y)?;
+/// assert_eq!(queue.download(&y)?.synchronize()?, [1, 2]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Emulator {
     devices: Arc<[Arc<DeviceState>]>,

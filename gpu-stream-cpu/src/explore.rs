@@ -13,6 +13,16 @@ pub const SEED_VARIABLE: &str = "GPU_STREAM_SEED";
 ///
 /// # Panics
 /// At the first seed that fails, with that seed and how to replay it.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// gpu_stream::cpu::explore(0..100, |device| {
+///     let x = device.queue("first")?.upload(&[1, 2, 3])?;
+///     assert_eq!(device.queue("second")?.download(&x)?.synchronize()?, [1, 2, 3]);
+///     Ok(())
+/// });
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[track_caller]
 pub fn explore<R: Outcome>(seeds: impl IntoIterator<Item = u64>, test: impl FnMut(&Device<Cpu>) -> R) {
     Explorer::new().run(seeds, test);

@@ -188,6 +188,11 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         submit()
     }
 
+    /// Calls `submit`, which is foreign work, with the thread set up as other libraries expect for this device.
+    fn run_foreign(&self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
+        submit()
+    }
+
     /// The host is about to touch pinned memory. For backends that check accesses on their own.
     fn begin_host_access(&self, address: Address, bytes: usize, access: Access) -> Result<()> {
         let _ = (address, bytes, access);

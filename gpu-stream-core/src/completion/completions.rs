@@ -50,6 +50,16 @@ pub(crate) mod sealed {
 /// Each callback runs exactly once, after its work, in the order given and never two at a time. It does
 /// not stall the stream. It may submit work, block on the device and drop anything; blocking on a pool,
 /// a host task or other callbacks is refused. Its panic is contained: see [`Reactor::take_panics`].
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let (queue, (sender, receiver)) = (device.queue("compute")?, std::sync::mpsc::channel());
+/// let _buffer = queue.zeros::<f32>(1024)?;
+/// queue.notify(move |outcome| sender.send(outcome).unwrap());
+/// receiver.recv().unwrap()?;
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub trait Completions: Stream + sealed::HasCallbacks {
     /// A token for all that was submitted so far, and nothing later.
     fn token(&self) -> Result<Token>;

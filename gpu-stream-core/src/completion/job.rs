@@ -11,6 +11,21 @@ use crate::{
 /// Stays open until all its handles are dropped and every stream has passed its fences.
 ///
 /// See [`Completions::fence`](crate::Completions::fence) and [`Completions::mark_start`](crate::Completions::mark_start).
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Job};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let job = Job::new(move |times| sender.send(times).unwrap());
+/// for queue in [device.queue("left")?, device.queue("right")?] {
+///     queue.mark_start(&job);
+///     let _buffer = queue.zeros::<f32>(1024)?;
+///     queue.fence(&job);
+/// }
+/// drop(job);
+/// assert!(receiver.recv().unwrap()?.started.is_some());
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Job(Arc<Open>);
 

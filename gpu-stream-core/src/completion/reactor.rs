@@ -60,6 +60,16 @@ impl ReactorOptions {
 /// Drives the completions of any number of streams. Each [`Device`](crate::Device) has one.
 ///
 /// No entry is abandoned: when the last handle is dropped, a thread finishes those that remain.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Backlog, DeviceOptions, Drive};
+/// let device = Device::new(Cpu::open(0)?, DeviceOptions::default().drive(Drive::Manual));
+/// device.queue("compute")?.notify(|outcome| println!("{outcome:?}"));
+/// while device.reactor().reap(std::time::Instant::now()) == Backlog::Remaining {
+///     // the program's other work
+/// }
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Reactor(Arc<Owner>);
 

@@ -9,6 +9,14 @@ use crate::{
 };
 
 /// Gives any [`Stream`] callbacks and tokens, with pooled events.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Watched};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let raw = device.backend().stream(&StreamOptions::new("raw"))?;
+/// Watched::new(raw, device.reactor()).token()?.synchronize()?;
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Watched<S: Stream> {
     stream: S,
     reactor: Reactor,

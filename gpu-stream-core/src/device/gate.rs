@@ -5,6 +5,17 @@ use crate::Backend;
 /// Stalls the queues that [`hold`](crate::Queue::hold) at it, until the host opens it. It orders nothing.
 ///
 /// With gates, a test of order needs no sleep. Dropping the last clone opens the gate.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let (queue, gate) = (device.queue("stalled")?, device.gate()?);
+/// queue.hold(&gate)?;
+/// assert!(!queue.is_done()?);
+/// gate.open();
+/// queue.synchronize()?;
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Gate<B: Backend>(pub(crate) Arc<RawGate<B>>);
 
 pub(crate) struct RawGate<B: Backend> {

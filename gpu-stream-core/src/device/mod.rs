@@ -30,6 +30,15 @@ use crate::{
 ///
 /// Dropping it does not wait for its work. When the last of it is gone, its pinned memory and kernels go
 /// back to the driver, which on CUDA waits for all other work on that GPU.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// let device = Device::new(Cpu::open(0)?, Waits::Strict);
+/// let ones = device.queue("copy")?.upload(&[1_u8; 64])?;
+/// device.synchronize()?;
+/// assert_eq!(device.queue("other")?.download(&ones)?.synchronize()?, [1; 64]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Device<B: Backend>(pub(crate) Arc<Shared<B>>);
 
 impl<B: Backend> Device<B> {

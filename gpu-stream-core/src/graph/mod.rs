@@ -35,6 +35,22 @@ struct Footprint<B: Backend> {
 /// Recorded work. Make one with [`Device::record_graph`](crate::Device::record_graph), and run it with [`Queue::replay`].
 ///
 /// It keeps its buffers and kernels alive. Dropping it does not block, and replays in flight complete.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("main")?;
+/// let (mut x, mut y) = (queue.zeros::<u32>(2)?, queue.zeros::<u32>(2)?);
+///
+/// let recorder = device.record_graph();
+/// recorder.queue("first")?.fill(&mut x, 5)?;
+/// recorder.queue("second")?.copy(&x, &mut y)?;
+/// let graph = recorder.finish()?;
+///
+/// queue.replay(&graph)?;
+/// assert_eq!(queue.download(&y)?.synchronize()?, [5, 5]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Graph<B: Backend> {
     player: Mutex<Player<B>>,
     nodes: Vec<Node<B>>,

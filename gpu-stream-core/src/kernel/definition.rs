@@ -53,6 +53,21 @@ pub(super) struct Check {
 }
 
 /// A kernel with the signature `S`, for any backend. [`Device::load`](crate::Device::load) makes it launchable.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let definition = KernelDef::<(In<f32>, InOut<f32>, f32)>::new("axpy", |_grid, (x, y, a)| {
+///     y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
+/// })
+/// .check("x and y are equally long", |_grid, (x_len, y_len, _a)| x_len == y_len);
+///
+/// let (axpy, queue) = (device.load(&definition)?, device.queue("compute")?);
+/// let (x, mut y) = (queue.upload(&[1.0_f32, 2.0])?, queue.upload(&[10.0_f32, 10.0])?);
+/// queue.launch(&axpy, Grid::linear(2), (&x, &mut y, 3.0))?;
+/// assert_eq!(queue.download(&y)?.synchronize()?, [13.0, 16.0]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct KernelDef<S> {
     pub(super) code: KernelCode,
     pub(super) checks: Vec<Check>,
@@ -86,7 +101,7 @@ impl<S: Signature> KernelDef<S> {
     ///
     /// # Safety
     /// - `code` is well-formed if it is a cubin, and `entry` takes exactly the parameters of `S`. A slice is a
-    ///   pointer and a `size_t`, unless it is [`Bare`](crate::Bare).
+    ///   pointer and a `size_t`, unless it is [`Bare`](crate::Bare). A scalar is its bytes, so `usize` is `size_t`.
     /// - For each launch that the checks accept, the body touches only its arguments, within their lengths and
     ///   as declared.
     #[must_use]

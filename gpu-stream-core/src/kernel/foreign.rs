@@ -14,6 +14,19 @@ use crate::{
 type Native<'f, S> = Box<dyn FnOnce(&dyn Any, <S as Signature>::Raw) -> Result<()> + 'f>;
 
 /// One call into a library such as cuBLAS or NCCL, with a CPU body for the emulator. See [`Queue::submit_foreign`].
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Foreign};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("library")?;
+/// let mut keys = queue.upload(&[3_u32, 1, 2])?;
+/// // For CUDA, add `.on(|stream: &CudaStream, (keys,)| ...)`, which calls the library.
+/// let sort = Foreign::<(InOut<u32>,)>::new("sort", |(keys,)| keys.sort());
+/// // SAFETY: there is only the CPU body.
+/// unsafe { queue.submit_foreign(sort, (&mut keys,)) }?;
+/// assert_eq!(queue.download(&keys)?.synchronize()?, [1, 2, 3]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[must_use = "foreign work does nothing until it is submitted"]
 pub struct Foreign<'f, S: Signature> {
     code: KernelCode,
@@ -72,7 +85,9 @@ impl<B: Backend> Queue<B> {
             // SAFETY: these are the work's own arguments.
             let pointers = unsafe { S::raw(&packed.words) };
             let submit = |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, pointers));
-            return live.submit(operation, |raw| UserCode::ForeignSubmit.run(|| submit(raw))).map(drop);
+            return live
+                .submit(operation, |raw| backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw))))
+                .map(drop);
         }
         let (function, _) = backend.load(&work.code)?;
         let grid = Grid::new([1; 3], [1; 3]);

@@ -18,6 +18,21 @@ pub type Pinned<B, T> = Memory<B, T, OnHost>;
 /// Operations take `&buffer` to read and `&mut buffer` to write, or views for a range. The borrow ends
 /// when the call returns. Submitted work owns what it uses: dropping a buffer never blocks, and its
 /// memory is reused only after that work.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("copy")?;
+/// let mut pinned = device.pinned::<i32>(4)?;
+/// pinned.write()?.copy_from_slice(&[1, 2, 3, 4]);
+///
+/// let mut front = queue.zeros::<i32>(4)?;
+/// let mut back = front.split_off(2)?;
+/// queue.copy(pinned.slice(..2)?, &mut back)?;
+/// queue.copy(&back, pinned.slice_mut(2..)?)?;
+/// assert_eq!(*pinned.read()?, [1, 2, 1, 2]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Memory<B: Backend, T, P> {
     pub(crate) allocation: Arc<Allocation<B>>,
     start: usize,

@@ -41,6 +41,11 @@ impl Clock {
         self.find(id).is_ok_and(|index| seq <= self.entries[index].seq)
     }
 
+    /// Whether it names so many queues that it pays to ask if they have finished.
+    pub(crate) fn is_wide(&self) -> bool {
+        self.entries.len() > 4 * SMALL
+    }
+
     /// Waiting for the deepest hazard first lets it cover the others.
     pub(crate) fn depth(&self) -> u64 {
         self.depth

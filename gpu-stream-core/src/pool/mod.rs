@@ -19,6 +19,20 @@ use crate::{Pool, Reactor, Result, Stream};
 /// A [`Pool`] of the items it was made with. Clones share them.
 ///
 /// [`Device`](crate::Device) makes pools of queues, events and pinned memory in one call.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let pool = device.queue_pool(2, "worker")?;
+/// for _ in 0..10 {
+///     let queue = pool.acquire()?; // blocks while two batches are in flight
+///     let _batch = queue.zeros::<f32>(1024)?;
+///     queue.token()?.hold_lease(queue);
+/// }
+/// device.reactor().synchronize()?;
+/// assert_eq!(pool.available(), 2);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct FixedPool<T> {
     shelf: Arc<Shelf<T>>,
     _reactor: Reactor,

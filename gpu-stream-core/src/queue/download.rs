@@ -28,6 +28,17 @@ const MOST_SLOTS: usize = 8;
 /// The values of a buffer, on their way to the host. Synchronize it, or await it on any executor.
 ///
 /// Dropping or forgetting it neither blocks nor frees memory early.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("copy")?;
+/// let mut x = queue.upload(&[1, 2, 3])?;
+/// let before = queue.download(&x)?;
+/// queue.fill(&mut x, 0)?;
+/// assert_eq!(pollster::block_on(before)?, [1, 2, 3]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 #[must_use = "a download does nothing for you unless it is synchronized or awaited"]
 pub struct Download<B: Backend, T> {
     /// What the current stage waits for.

@@ -12,6 +12,19 @@ use crate::{
 /// The [`Event`] of a [`Queue`](crate::Queue). It carries a clock, so a wait for it orders accesses.
 ///
 /// A plain one costs no driver event: it refers to the event of the operation before its record.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, EventKind};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let (producer, consumer) = (device.queue("producer")?, device.queue("consumer")?);
+/// let ready = device.event(EventKind::Plain)?;
+/// let x = producer.upload(&[1, 2, 3])?;
+/// producer.record(&ready)?;
+/// consumer.wait(&ready)?;
+/// assert_eq!(consumer.download(&x)?.synchronize()?, [1, 2, 3]);
+/// assert_eq!(device.counters().waits_added, 0);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct QueueEvent<B: Backend> {
     record: BriefLock<Recorded<B>>,
     pub(super) timer: Option<B::Event>,

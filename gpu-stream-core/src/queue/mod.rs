@@ -36,6 +36,16 @@ use crate::{
 /// [`Waits::Strict`](crate::Waits::Strict) it refuses an operation that nothing orders. Clones are the
 /// same queue, and any thread may submit. Submitting returns at once, unless about a thousand
 /// operations are queued already. For tokens and callbacks see [`Completions`](crate::Completions).
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let (first, second) = (device.queue("first")?, device.queue("second")?);
+/// let mut x = first.zeros::<u32>(4)?;
+/// second.fill(x.slice_mut(2..)?, 7)?; // waits for `first`
+/// assert_eq!(first.download(&x)?.synchronize()?, [0, 0, 7, 7]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Queue<B: Backend> {
     role: Role<B>,
     label: Option<OpName>,

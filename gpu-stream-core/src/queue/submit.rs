@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::Ordering};
 
 use super::Live;
 use crate::{
-    Backend, Idle, Result, Stream,
+    Backend, Event, Idle, Result, Stream,
     backend::{Backoff, contain},
     memory::Use,
     order::{Clock, Site},
@@ -158,7 +158,9 @@ impl<B: Backend> Live<B> {
         submitter.producers.sort_unstable_by_key(|op| op.clock.depth());
         let (found, mut added) = (submitter.producers.len() as u64, 0);
         while let Some(op) = submitter.producers.pop() {
-            if !submitter.clock.covers(op.timeline.frontier.id, op.seq) {
+            // Nothing else polls queues that have few operations, so a chain through many would widen for ever.
+            let has_finished = op.clock.is_wide() && matches!(op.peek(), Ok(true));
+            if !has_finished && !submitter.clock.covers(op.timeline.frontier.id, op.seq) {
                 self.channel.raw.wait(&op.event)?;
                 self.follow(submitter, &op);
                 added += 1;

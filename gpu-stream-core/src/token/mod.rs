@@ -44,7 +44,18 @@ enum Origin {
 /// What it holds is released only after its work and all its children are done: guards first, then
 /// values, then leases, each newest first. That happens when the program learns the outcome; or, if
 /// the token was dropped, is awaited or holds a lease, as soon as the work is done.
-#[must_use = "a token that is dropped reports no failure"]
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("compute")?;
+/// let _buffer = queue.zeros::<f32>(1024)?;
+/// let token = queue.token()?.with_child(Token::spawn(|| Ok(()))?);
+/// token.keep(vec![0_u8; 64]);
+/// token.synchronize()?; // the fill and the task are done, and the `Vec` is dropped
+/// assert!(token.is_synchronized());
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
 pub struct Token {
     state: Arc<State>,
     origin: Origin,
@@ -95,6 +106,7 @@ impl Token {
     /// A token that covers this one's work and `child`'s, and holds what both held.
     ///
     /// Add children before leases: a token with a lease releases as soon as the work it has so far is done.
+    #[must_use]
     pub fn with_child(mut self, mut child: Token) -> Self {
         let (mut parts, mut newer) = (self.state.take_parts(), child.state.take_parts());
         parts.works.append(&mut newer.works);
