@@ -1,5 +1,35 @@
 //! Multi-stream GPU code, written once. It runs on CUDA, and on a CPU emulator with the same semantics.
+//!
+//! ```
+//! use gpu_stream::{Result, cpu::Cpu, prelude::*};
+//!
+//! fn round_trip<B: Backend>(device: &Device<B>, values: &[u32]) -> Result<Vec<u32>> {
+//!     let (up, down) = (device.queue("up")?, device.queue("down")?);
+//!     let buffer = up.upload(values)?;
+//!     down.download(&buffer)?.synchronize() // `&buffer` is a read, so `down` waits for `up`
+//! }
+//!
+//! assert_eq!(round_trip(&Device::<Cpu>::open(0)?, &[1, 2, 3])?, [1, 2, 3]);
+//! # Result::<()>::Ok(())
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | Submit work | [`Device`], [`Queue`], [`Memory`], [`KernelDef`], [`Graph`] |
+//! | Learn that it is done | [`Completions`], [`Token`], [`Download`] |
+//! | Share and overlap streams | [`FixedPool`], [`AuxStream`] |
+//! | Find ordering bugs | [`Waits::Strict`], [`cpu::explore`], [`Gate`] |
+//! | Pick a backend at run time | [`with_backend!`] |
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `cuda` | The CUDA backend. It builds with no toolkit |
+//! | `nvrtc` | Kernels from CUDA C, compiled at run time |
+//! | `nvtx` | Queue and operation names in Nsight |
+//! | `trace` (default) | Timelines as Chrome JSON and as SVG |
 
+#[cfg(doctest)]
+mod manual;
 mod select;
 #[cfg(feature = "trace")]
 pub mod trace;

@@ -1,0 +1,16 @@
+//! Makes the manual's snippets doctests.
+
+macro_rules! pages {
+    ($($(#[$attribute:meta])* $name:ident $path:literal)*) => {$(
+        $(#[$attribute])*
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme "../README.md"
+    guide "../docs/guide.md"
+    porting "../docs/porting.md"
+    testing "../docs/testing.md"
+}
