@@ -94,6 +94,7 @@ unsafe impl Backend for Cuda {
 
     fn stream(&self, options: &StreamOptions) -> Result<CudaStream> {
         CudaStream::new(&self.context, options.kind, self.info.priorities.resolve(options.priority))
+            .inspect(|stream| stream.name_for_profilers(&options.name))
     }
 
     fn event(&self, kind: EventKind) -> Result<CudaEvent> {
@@ -191,6 +192,13 @@ unsafe impl Backend for Cuda {
 
     fn reserved(&self) -> Option<usize> {
         self.pool.reserved().ok()
+    }
+
+    #[cfg(feature = "nvtx")]
+    #[inline]
+    fn annotate<R>(&self, name: &str, submit: impl FnOnce() -> R) -> R {
+        let _range = crate::nvtx::Range::open(name);
+        submit()
     }
 }
 

@@ -7,11 +7,11 @@ use gpu_stream_core::{Error, Result};
 use libloading::Library;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-const OLDEST_VERSION: i32 = 12_000;
+pub(crate) const OLDEST_VERSION: i32 = 12_000;
 
 /// The codes after which the driver's documentation calls the context or the process unusable, and "deinitialized".
 /// They are numbers because older bindings lack some of the names.
-const STICKY: [i32; 16] = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911];
+const STICKY: [i32; 17] = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
 type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
 
@@ -19,6 +19,9 @@ type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) ->
 pub(crate) struct Driver {
     /// Newer bindings have only a second version of this call, which drivers before 12.8 lack.
     pub(crate) elapsed_time: ElapsedTime,
+    /// As in 12000 for CUDA 12.0.
+    #[cfg_attr(not(feature = "nvrtc"), expect(dead_code))]
+    pub(crate) version: i32,
     _library: Library,
 }
 
@@ -26,12 +29,14 @@ pub(crate) fn unavailable(reason: impl Into<String>) -> Error {
     Error::Unavailable { what: "CUDA", reason: reason.into() }
 }
 
+/// The loader's own words, which name the file.
+pub(crate) fn describe(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+}
+
 impl Driver {
     pub(crate) fn load() -> Result<Self> {
-        let missing = |error: libloading::Error| {
-            let detail = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            unavailable(format!("no NVIDIA driver was found ({detail})"))
-        };
+        let missing = |error| unavailable(format!("no NVIDIA driver was found ({})", describe(&error)));
         // SAFETY: loading the NVIDIA driver runs nothing that needs more of us.
         let library = unsafe { Library::new(LIBRARY) }.map_err(missing)?;
         // SAFETY: this is the symbol's type in every driver, and the library is kept with the pointer.
@@ -50,7 +55,7 @@ impl Driver {
                 version % 1000 / 10
             )));
         }
-        Ok(Self { elapsed_time, _library: library })
+        Ok(Self { elapsed_time, version, _library: library })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

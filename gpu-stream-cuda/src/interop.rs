@@ -26,7 +26,8 @@ pub trait CudarcDevice: sealed::Sealed {
 
 impl CudarcDevice for Device<Cuda> {
     fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>> {
-        let stream = CudaStream::on_cudarc(&self.backend().context, stream)?;
+        let (stream, options) = (CudaStream::on_cudarc(&self.backend().context, stream)?, options.into());
+        stream.name_for_profilers(&options.name);
         // SAFETY: the stream is of this context, and its kind is the driver's answer. cudarc's own safe calls
         // make the same assumption about capture.
         unsafe { self.queue_on(stream, options) }
@@ -36,10 +37,15 @@ impl CudarcDevice for Device<Cuda> {
 /// What a CUDA [`Queue`] offers to a cudarc program. For its stream see [`Queue::raw`] and [`CudaStream::cudarc`].
 pub trait CudarcQueue: sealed::Sealed {
     /// Takes over a slice, without a copy. The queue waits for cudarc's work on it, and this counts as a write here.
+    ///
+    /// That is all work on the slice's own stream, and what cudarc tracks: its last write and its last read. If it
+    /// was read on several other streams, join those first, as cudarc itself would need.
     #[track_caller]
     fn import<T: Pod>(&self, slice: CudaSlice<T>) -> Result<Buffer<Cuda, T>, Refused<CudaSlice<T>>>;
 
     /// Gives a whole buffer to cudarc, without a copy. This counts as a write here, which cudarc's tracking then sees.
+    ///
+    /// The slice is on this queue's stream. Streams of the device's own [context](Cuda::context) wait for it as usual.
     #[track_caller]
     fn export<T: Pod + DeviceRepr>(&self, buffer: Buffer<Cuda, T>) -> Result<CudaSlice<T>, Refused<Buffer<Cuda, T>>>;
 }
@@ -98,7 +104,9 @@ fn follow<T>(stream: &CudaStream, slice: &mut CudaSlice<T>) -> Result<Address> {
     stream.context().with_cudarc("cuStreamWaitEvent", |_| {
         // Its own stream covers the allocation, and all work if tracking is off; its events cover other streams.
         stream.cudarc().join(slice.stream())?;
-        let address = slice.device_ptr_mut(stream.cudarc()).0;
+        let (address, record) = slice.device_ptr_mut(stream.cudarc());
+        // Giving up the slice makes its own stream wait for its events, so a record would stall that behind ours.
+        std::mem::forget(record);
         slice.context().check_err().map(|()| Address(address))
     })
 }

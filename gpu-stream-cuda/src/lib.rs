@@ -1,6 +1,11 @@
 //! The CUDA backend of [gpu-stream](https://docs.rs/gpu-stream), on [`cudarc`].
 //!
 //! It builds with no toolkit, and needs a driver for CUDA 12.0 or later at run time.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `nvrtc` | Kernels from CUDA C. NVRTC is looked for when one is loaded. |
+//! | `nvtx` | Queue and operation names in Nsight. It needs no library. |
 
 mod backend;
 mod context;
@@ -11,6 +16,10 @@ mod graph;
 mod interop;
 mod memory;
 mod module;
+#[cfg(feature = "nvrtc")]
+mod nvrtc;
+#[cfg(feature = "nvtx")]
+mod nvtx;
 mod stream;
 
 pub use backend::Cuda;

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use arrayvec::ArrayVec;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction_attribute, CUjit_option};
 use gpu_stream_core::{
     Error, GpuCode, Grid, Result,
@@ -45,7 +46,18 @@ impl CudaFunction {
             GpuCode::Ptx(text) if text.contains('\0') => return Err(refuse("its PTX has a NUL byte".to_owned())),
             GpuCode::Ptx(text) => aligned(text.as_bytes()),
             GpuCode::Cubin(image) => aligned(image),
-            _ => return Err(Error::Unavailable { what: "NVRTC", reason: "the feature `nvrtc` is off".to_owned() }),
+            #[cfg(feature = "nvrtc")]
+            GpuCode::CudaC(source) => {
+                let nvrtc = crate::nvrtc::Nvrtc::load(context.driver.version)?;
+                let (major, minor) = context.with_cudarc("cuDeviceGetAttribute", |card| card.compute_capability())?;
+                aligned(&nvrtc.compile(&code.name, source, 10 * major + minor).map_err(refuse)?)
+            }
+            #[cfg(not(feature = "nvrtc"))]
+            GpuCode::CudaC(_) => {
+                let reason = "this program was built without the feature `nvrtc`".to_owned();
+                return Err(Error::Unavailable { what: "NVRTC", reason });
+            }
+            other => return Err(refuse(format!("CUDA cannot load {other:?}"))),
         };
         let module = load_module(context, &image).map_err(|(error, log)| match error {
             Error::Driver { message, .. } => refuse(format!("{message}\n{log}").trim_end().to_owned()),
@@ -91,10 +103,9 @@ impl CudaFunction {
     /// - As for [`Backend::launch`](gpu_stream_core::Backend::launch).
     #[inline]
     pub(crate) unsafe fn launch(&self, stream: &CudaStream, grid: &Grid, words: &[u64]) -> Result<()> {
-        let mut params = [null_mut::<c_void>(); MOST_PARAMS];
-        for (param, offset) in params.iter_mut().zip(&self.offsets) {
-            *param = words[*offset..].as_ptr().cast_mut().cast();
-        }
+        let mut params = ArrayVec::<*mut c_void, MOST_PARAMS>::new();
+        // The offsets lie within `words`, which meet the definition.
+        params.extend(self.offsets.iter().map(|offset| words.as_ptr().wrapping_add(*offset).cast_mut().cast()));
         let ([blocks_x, blocks_y, blocks_z], [x, y, z], shared) = (grid.blocks, grid.threads, grid.shared_memory);
         let (function, stream, params) = (self.handle, stream.cu_stream(), params.as_mut_ptr());
         // SAFETY: the driver only reads the parameters, during the call. The rest is the caller's duty.

@@ -102,6 +102,8 @@ impl CudaStream {
     }
 
     /// The stream as cudarc's, for cuBLAS, cuDNN and NCCL. A clone of it keeps the stream alive.
+    ///
+    /// cudarc cannot own a [blocking](StreamKind::Blocking) stream. If a clone outlives one, it lasts as long as the context.
     pub fn cudarc(&self) -> &Arc<safe::CudaStream> {
         &self.0.cudarc
     }
@@ -110,6 +112,14 @@ impl CudaStream {
     #[inline]
     pub fn cu_stream(&self) -> sys::CUstream {
         self.0.cudarc.cu_stream()
+    }
+
+    pub(crate) fn name_for_profilers(&self, name: &str) {
+        // The default stream is everyone's.
+        if !name.is_empty() && self.0.kind != StreamKind::LegacyDefault {
+            #[cfg(feature = "nvtx")]
+            crate::nvtx::name_stream(self.cu_stream(), name);
+        }
     }
 
     #[inline]

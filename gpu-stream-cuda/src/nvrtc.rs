@@ -1,0 +1,170 @@
+//! Compiling CUDA C.
+//!
+//! cudarc's NVRTC panics if the library is missing, and under `dynamic-linking` the program would not even
+//! start. So the few calls are looked up here.
+
+use std::{
+    env::consts::{DLL_PREFIX, DLL_SUFFIX},
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    path::Path,
+    ptr::{null, null_mut},
+};
+
+use gpu_stream_core::{Error, Result};
+use libloading::Library;
+
+use crate::driver::{OLDEST_VERSION, describe};
+
+type Program = *mut c_void;
+type Strings = *const *const c_char;
+
+/// The two calls that read one of a program's results.
+struct Output {
+    size: unsafe extern "C" fn(Program, *mut usize) -> c_int,
+    read: unsafe extern "C" fn(Program, *mut u8) -> c_int,
+}
+
+pub(crate) struct Nvrtc {
+    create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
+    compile: unsafe extern "C" fn(Program, c_int, Strings) -> c_int,
+    destroy: unsafe extern "C" fn(*mut Program) -> c_int,
+    error_string: unsafe extern "C" fn(c_int) -> *const c_char,
+    architecture_count: unsafe extern "C" fn(*mut c_int) -> c_int,
+    architectures: unsafe extern "C" fn(*mut c_int) -> c_int,
+    log: Output,
+    ptx: Output,
+    cubin: Output,
+}
+
+impl Nvrtc {
+    /// The newest NVRTC whose output a driver of this version can load.
+    pub(crate) fn load(driver_version: i32) -> Result<Self> {
+        let name =
+            |major| if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") };
+        let versioned = (OLDEST_VERSION / 1000..=driver_version / 1000).rev().map(name);
+        Self::first_of(versioned.chain([format!("{DLL_PREFIX}nvrtc{DLL_SUFFIX}")]))
+    }
+
+    fn first_of(names: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut problems = Vec::new();
+        for name in names {
+            match Self::open(&name) {
+                Ok(nvrtc) => return Ok(nvrtc),
+                Err(error) => problems.push(describe(&error)),
+            }
+        }
+        let reason = format!("its library is not on the loader's path ({})", problems.join("; "));
+        Err(Error::Unavailable { what: "NVRTC", reason })
+    }
+
+    fn open(name: &str) -> Result<Self, libloading::Error> {
+        // SAFETY: loading NVRTC runs nothing that needs more of us. The types are those of `nvrtc.h`, and as the
+        // library is never unloaded, the pointers stay valid.
+        unsafe {
+            let library = std::mem::ManuallyDrop::new(Library::new(name)?);
+            let output = |size: &str, read: &str| Ok(Output { size: *library.get(size)?, read: *library.get(read)? });
+            Ok(Self {
+                create: *library.get("nvrtcCreateProgram")?,
+                compile: *library.get("nvrtcCompileProgram")?,
+                destroy: *library.get("nvrtcDestroyProgram")?,
+                error_string: *library.get("nvrtcGetErrorString")?,
+                architecture_count: *library.get("nvrtcGetNumSupportedArchs")?,
+                architectures: *library.get("nvrtcGetSupportedArchs")?,
+                log: output("nvrtcGetProgramLogSize", "nvrtcGetProgramLog")?,
+                ptx: output("nvrtcGetPTXSize", "nvrtcGetPTX")?,
+                cubin: output("nvrtcGetCUBINSize", "nvrtcGetCUBIN")?,
+            })
+        }
+    }
+
+    /// A module image for a card whose compute capability is `card`, as in 90. An error is the compiler's log.
+    pub(crate) fn compile(&self, name: &str, source: &str, card: c_int) -> Result<Vec<u8>, String> {
+        // A cubin loads on a driver that is a minor version behind, which PTX does not. But only PTX runs on a
+        // card that is newer than the compiler.
+        let (target, output) = match self.architectures()?.into_iter().filter(|known| *known <= card).max() {
+            Some(older) if older < card => (format!("--gpu-architecture=compute_{older}"), &self.ptx),
+            _ => (format!("--gpu-architecture=sm_{card}"), &self.cubin),
+        };
+        let toolkit = ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(std::env::var_os);
+        let headers = toolkit.map(|root| format!("--include-path={}", Path::new(&root).join("include").display()));
+        let options: Vec<_> = headers.into_iter().chain([target]).flat_map(CString::new).collect();
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let source = CString::new(source).map_err(|_| "its source has a NUL byte")?;
+        let (file, mut program) = (CString::new(format!("{name}.cu")).unwrap_or_default(), null_mut());
+        // SAFETY: the strings outlive the calls, and the program is destroyed once, after its last use.
+        unsafe {
+            self.check((self.create)(&mut program, source.as_ptr(), file.as_ptr(), 0, null(), null()))?;
+            let image = match self.check((self.compile)(program, options.len() as c_int, options.as_ptr())) {
+                Ok(()) => self.read(program, output),
+                Err(error) => self.read(program, &self.log).and_then(|log| {
+                    Err(format!("{error}\n{}", String::from_utf8_lossy(&log)).trim_end_matches(['\0', '\n']).to_owned())
+                }),
+            };
+            (self.destroy)(&mut program);
+            image
+        }
+    }
+
+    fn architectures(&self) -> Result<Vec<c_int>, String> {
+        let mut count = 0;
+        // SAFETY: the pointer is valid.
+        self.check(unsafe { (self.architecture_count)(&mut count) })?;
+        let mut known = vec![0; count as usize];
+        // SAFETY: there is room for as many as it said.
+        self.check(unsafe { (self.architectures)(known.as_mut_ptr()) }).map(|()| known)
+    }
+
+    /// # Safety
+    /// - `program` is alive.
+    unsafe fn read(&self, program: Program, output: &Output) -> Result<Vec<u8>, String> {
+        let mut size = 0;
+        // SAFETY: the pointer is valid.
+        self.check(unsafe { (output.size)(program, &mut size) })?;
+        let mut bytes = vec![0; size];
+        // SAFETY: there is as much room as it asked for.
+        self.check(unsafe { (output.read)(program, bytes.as_mut_ptr()) }).map(|()| bytes)
+    }
+
+    fn check(&self, code: c_int) -> Result<(), String> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: it gives a static C string for any code.
+        Err(unsafe { CStr::from_ptr((self.error_string)(code)) }.to_string_lossy().into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOURCE: &str = r#"extern "C" __global__ void store(int* target) { *target = 1; }"#;
+
+    fn compile(source: &str, card: c_int) -> Result<Vec<u8>, String> {
+        Nvrtc::load(13_000).unwrap().compile("example", source, card)
+    }
+
+    #[test]
+    fn a_missing_library_is_an_error_that_names_it() {
+        let Err(Error::Unavailable { what: "NVRTC", reason }) = Nvrtc::first_of(["no-such-nvrtc".to_owned()]) else {
+            panic!("expected `Unavailable`");
+        };
+        assert!(cfg!(windows) || reason.contains("no-such-nvrtc"), "{reason}");
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC, but no GPU"]
+    fn a_known_card_gets_a_cubin_and_a_newer_one_gets_ptx() {
+        assert!(compile(SOURCE, 90).unwrap().starts_with(b"\x7fELF"));
+        assert!(String::from_utf8(compile(SOURCE, 990).unwrap()).unwrap().contains(".entry store"));
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC, but no GPU"]
+    fn an_error_is_the_compilers_log() {
+        let log = compile("\n__global__ void broken() { nonesuch(); }", 90).unwrap_err();
+        assert!(log.contains("example.cu(2)") && log.contains("nonesuch"), "{log}");
+        assert!(compile(SOURCE, 10).unwrap_err().contains("gpu-architecture"));
+        assert!(compile("\0", 90).unwrap_err().contains("NUL"));
+    }
+}
