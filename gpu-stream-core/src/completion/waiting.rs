@@ -144,6 +144,7 @@ impl Hub {
         patience: &mut Patience,
     ) -> Result<Next> {
         let on = if stream.is_some() { Awaited::Device } else { Awaited::Host };
+        UserCode::permit(call, on)?;
         let now = Instant::now();
         let waited = now - *patience.0.get_or_insert(now);
         if self.is_seeded() {
@@ -157,7 +158,6 @@ impl Hub {
         }
         if UserCode::running().is_some() {
             // The worker may be this very thread, under an executor that the user's code started.
-            UserCode::permit(call, on)?;
             return Ok(Next::PollAgain);
         }
         if self.options.drive == Drive::Manual {
@@ -207,9 +207,12 @@ impl Hub {
 
     /// After a seeded wait, runs the callbacks that a real worker would now run without being asked.
     pub(crate) fn catch_up(&self) {
-        if self.is_seeded() && self.options.drive == Drive::Worker && UserCode::running().is_none() {
-            while self.callbacks.pass(None) {}
+        if !self.is_seeded() || UserCode::running().is_some() {
+            return;
         }
+        // No stream will get to these steps any more, and so no wait for one will drive them.
+        while self.check().is_err() && self.host_steps.pass(None) {}
+        while self.options.drive == Drive::Worker && self.callbacks.pass(None) {}
     }
 
     fn detect_deadlock(&self, call: &'static str, waited: Duration) -> Result<()> {

@@ -154,6 +154,16 @@ impl Token {
         self.timer.as_ref().ok_or(Error::NoElapsedTime(TimingProblem::Untimed))?()
     }
 
+    fn advance(&self) -> Progress {
+        match self.state.advance() {
+            Progress::Waiting(index) if index > 0 && self.state.outcome_so_far().is_err() => {
+                self.state.works[index - 1].catch_up();
+                self.state.advance()
+            }
+            progress => progress,
+        }
+    }
+
     /// Hands the outcome to the program, which has then observed the work.
     fn report(&self, outcome: Result<()>) -> Result<()> {
         if !self.is_synchronized() {
@@ -171,7 +181,7 @@ impl Token {
 
 impl SyncToken for Token {
     fn is_done(&self) -> Result<bool> {
-        match self.state.advance() {
+        match self.advance() {
             Progress::Settled(outcome) => return self.report(outcome).map(|()| true),
             Progress::Waiting(index) => self.state.works[index].nudge(),
             Progress::Releasing => {}
@@ -182,7 +192,7 @@ impl SyncToken for Token {
     fn synchronize(&self) -> Result<()> {
         let mut backoff = None;
         loop {
-            match self.state.advance() {
+            match self.advance() {
                 Progress::Settled(outcome) => return self.report_synchronized(outcome),
                 Progress::Waiting(index) => self.state.pass(index, self.state.works[index].block()?),
                 Progress::Releasing => {
@@ -198,7 +208,7 @@ impl SyncToken for Token {
     }
 
     fn poll_done(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let next = match self.state.advance() {
+        let next = match self.advance() {
             Progress::Settled(outcome) => {
                 if let ([work], Some(waited)) = (&self.state.works[..], std::mem::take(&mut self.patience).waited()) {
                     work.note_wait(waited);

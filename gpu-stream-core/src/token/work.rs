@@ -54,6 +54,13 @@ impl Work {
         }
     }
 
+    /// Lets a seeded schedule fail the host steps behind work that has failed.
+    pub(super) fn catch_up(&self) {
+        if let Self::Stream { list, .. } = self {
+            list.hub.catch_up();
+        }
+    }
+
     pub(super) fn nudge(&self) {
         if let Self::Stream { list, .. } = self {
             list.hub.nudge();
