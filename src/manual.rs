@@ -13,4 +13,6 @@ pages! {
     guide "../docs/guide.md"
     porting "../docs/porting.md"
     testing "../docs/testing.md"
+    #[cfg(feature = "cuda")] interop "../docs/interop.md"
+    #[cfg(feature = "trace")] tracing "../docs/tracing.md"
 }

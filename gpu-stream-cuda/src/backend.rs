@@ -194,6 +194,12 @@ unsafe impl Backend for Cuda {
         self.pool.reserved().ok()
     }
 
+    /// cuBLAS and NCCL use whichever context is current, and cudarc binds none for them.
+    fn run_foreign(&self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _entered = self.context.enter()?;
+        submit()
+    }
+
     #[cfg(feature = "nvtx")]
     #[inline]
     fn annotate<R>(&self, name: &str, submit: impl FnOnce() -> R) -> R {

@@ -65,7 +65,6 @@ fn its_error_or_panic_leaves_the_queue_usable() -> Outcome {
     Ok(())
 }
 
-/// cuBLAS and NCCL use whichever context is current, and cudarc binds none for them.
 fn it_runs_in_the_queues_context() -> Outcome {
     let device = Device::<Cuda>::open(0)?;
     let (queue, other) = (device.queue("queue")?, other_context()?);
