@@ -126,5 +126,7 @@ fn m1_work_outlives_every_handle_to_its_device<B: Backend>(rig: &Rig<B>) -> Verd
     drop((x, queue, kernels, device));
     gate.open();
     assert_eq!(*host.read()?, [2, 3, 4, 5]);
+    // Nobody can join the thread that now tears the device down, and on CUDA it would block at the next law's gates.
+    std::thread::sleep(std::time::Duration::from_millis(100));
     Ok(())
 }
