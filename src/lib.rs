@@ -29,6 +29,9 @@
 //! | `trace` (default) | Timelines as Chrome JSON and as SVG |
 
 #[cfg(doctest)]
+#[path = "../tests/compile_fail/cases.rs"]
+mod compile_fail;
+#[cfg(doctest)]
 mod manual;
 mod select;
 #[cfg(feature = "trace")]

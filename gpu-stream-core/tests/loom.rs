@@ -1,8 +1,7 @@
-//! Every interleaving of the worker's wake-up, of a token's completion, and of a pool's hand-over, on the real code.
+//! The worker's wake-up, a token's completion and a pool's hand-over, on the real code and in every interleaving
+//! with up to three preemptions.
 //!
-//! ```sh
-//! RUSTFLAGS="--cfg gpu_stream_loom" cargo test -p gpu-stream-core --test loom --target-dir target/loom
-//! ```
+//! `scripts/check-loom` runs them.
 //!
 //! A lost wake-up shows as a deadlock. Loom has no time: a worker that naps is woken only by a push, and an
 //! idle one exits at once.

@@ -43,10 +43,10 @@ pub fn all<B: Subject>() -> Vec<Scenario<B>> {
     add("exhaustion", both, exhaustion::CYCLES, "recoveries from full memory", 1, exhaustion::run);
     add("threads", both, 200_000, "launches by 64 threads", 3, threads::run);
     add("queues", both, 100_000, "short-lived queues", 8, queues::run);
-    add("futures", both, 200_000, "futures in small waves, half cancelled", 1, futures::in_waves);
+    add("futures", both, 200_000, "futures in small waves, half cancelled", 2, futures::in_waves);
     add("pending", both, futures::FULL_WAVE, "futures pending at once, half cancelled", 4, futures::at_once);
     add("unsynchronized", both, 200_000, "operations with no synchronize", 3, unsynchronized::run);
-    add("drops", both, 500, "orders of drops behind a gate", 1, drops::behind_a_gate);
+    add("drops", both, 500, "orders of drops behind a gate", 2, drops::behind_a_gate);
     add("teardown", &[Auto], 40, "orders of drops, the device's too", 2, drops::with_the_device);
     add("exit", &[Auto], exit::WAYS.len() as u64, "exits with work in flight", 1, exit::run);
     add("operations", &[Strict], 300_000, "operations", 2, operations::run);
