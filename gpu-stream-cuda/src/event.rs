@@ -55,7 +55,10 @@ impl Event for CudaEvent {
     fn is_done(&self) -> Result<bool> {
         let _entered = self.context.enter_relaxed()?;
         // SAFETY: the event is alive.
-        is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle) })
+        let is_done = is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle) })?;
+        // SAFETY: as above.
+        let synchronize = || unsafe { call!(self.context.enter(), cuEventSynchronize(self.handle)) };
+        self.context.driver.sanitizer.confirm(is_done, synchronize)
     }
 
     /// Polls, as the driver's own wait either takes a whole core or wakes late.

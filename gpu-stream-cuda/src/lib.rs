@@ -20,6 +20,7 @@ mod module;
 mod nvrtc;
 #[cfg(feature = "nvtx")]
 mod nvtx;
+mod sanitizer;
 mod stream;
 
 pub use backend::Cuda;

@@ -15,6 +15,7 @@ use crate::{
     CudaEvent,
     context::Context,
     driver::{call, is_ready, warn_on_error},
+    sanitizer::Sanitizer,
 };
 
 /// The handles that the driver reserves.
@@ -173,7 +174,10 @@ impl Stream for CudaStream {
     fn is_done(&self) -> Result<bool> {
         let _entered = self.context().enter_relaxed()?;
         // SAFETY: the stream is alive.
-        is_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(self.cu_stream()) })
+        let is_done = is_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(self.cu_stream()) })?;
+        // SAFETY: as above.
+        let synchronize = || unsafe { call!(self.context().enter(), cuStreamSynchronize(self.cu_stream())) };
+        self.context().driver.sanitizer.confirm(is_done, synchronize)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -193,6 +197,12 @@ impl Drop for Inner {
         let _entered = self.context.enter_relaxed();
         // SAFETY: the field is not used again.
         let cudarc = unsafe { ManuallyDrop::take(&mut self.cudarc) };
+        // SAFETY: the stream is alive.
+        let is_busy = || unsafe { sys::cuStreamQuery(cudarc.cu_stream()) } == sys::CUresult::CUDA_ERROR_NOT_READY;
+        if self.context.driver.sanitizer == Sanitizer::Attached && is_busy() {
+            // A leak is the lesser evil: the drop must not block.
+            return std::mem::forget(cudarc);
+        }
         // A blocking stream that someone still has as cudarc's must stay for good.
         if let Some(last) = Arc::into_inner(cudarc)
             && self.owner == Owner::Us
