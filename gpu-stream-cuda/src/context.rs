@@ -1,9 +1,13 @@
 //! Making a context current for one call, and leaving the thread as it was.
 
-use std::{mem::ManuallyDrop, ptr::null_mut, sync::Arc};
+use std::{
+    mem::ManuallyDrop,
+    ptr::null_mut,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use cudarc::driver::{
-    CudaContext, DriverError,
+    CudaContext, CudaStream, DriverError,
     sys::{self, CUstreamCaptureMode},
 };
 use gpu_stream_core::{Error, Result, StreamId};
@@ -16,6 +20,8 @@ pub(crate) struct Context {
     pub(crate) driver: Driver,
     /// All handles to the legacy default stream have this id.
     pub(crate) default_stream: StreamId,
+    /// Under compute-sanitizer, the first stream, which has seen every synchronize.
+    pub(crate) eldest: OnceLock<Weak<CudaStream>>,
 }
 
 /// Gives the thread its context and its capture mode back.
@@ -52,7 +58,12 @@ impl Drop for Entered {
 
 impl Context {
     pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>) -> Arc<Self> {
-        Arc::new(Self { cudarc: ManuallyDrop::new(cudarc), driver, default_stream: StreamId::unique() })
+        Arc::new(Self {
+            cudarc: ManuallyDrop::new(cudarc),
+            driver,
+            default_stream: StreamId::unique(),
+            eldest: OnceLock::new(),
+        })
     }
 
     #[inline]

@@ -1,7 +1,8 @@
-//! Living with compute-sanitizer, which sees two things differently from the driver.
+//! Living with compute-sanitizer, which sees three things differently from the driver.
 //!
 //! - Its race tracking learns order from a synchronize, but not from a query that said "done". Unless told,
 //!   it would report every use of memory that rests on one, and then kill the kernel.
+//! - It tells only the streams that exist of a synchronize, so a new stream must learn it from an older one.
 //! - It makes the destruction of a stream wait for that stream's work.
 
 /// Whether compute-sanitizer runs this process.

@@ -64,7 +64,16 @@ impl CudaStream {
             ),
         };
         let priority = if kind == StreamKind::LegacyDefault { 0 } else { priority };
-        Ok(Self::assemble(context, cudarc, owner, kind, priority))
+        let stream = Self::assemble(context, cudarc, owner, kind, priority);
+        if context.driver.sanitizer == Sanitizer::Attached && kind != StreamKind::LegacyDefault {
+            stream.follow_eldest()?;
+        }
+        Ok(stream)
+    }
+
+    fn follow_eldest(&self) -> Result<()> {
+        let eldest = self.context().eldest.get_or_init(|| Arc::downgrade(self.cudarc())).upgrade();
+        self.context().with_cudarc("cuStreamWaitEvent", |_| eldest.map_or(Ok(()), |eldest| self.cudarc().join(&eldest)))
     }
 
     pub(crate) fn on_cudarc(context: &Arc<Context>, cudarc: Arc<safe::CudaStream>) -> Result<Self> {
