@@ -5,7 +5,6 @@
 mod common;
 
 use std::{
-    num::NonZeroUsize,
     process::ExitCode,
     sync::{Arc, Mutex},
 };
@@ -13,7 +12,7 @@ use std::{
 use common::{ensure, say};
 use gpu_stream::{Foreign, Result, prelude::*, with_backend};
 
-const SHARE: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const SHARE: usize = 4096;
 
 /// One rank's part in the collective.
 type Reduce<'f> = Foreign<'f, (InOut<u32>,)>;
@@ -24,14 +23,14 @@ fn sum_everywhere<B: Backend>(queues: &[Queue<B>], shares: &[u32]) -> Result<Vec
     let first = &queues[0];
     let mut table = first.upload(shares)?;
     let mut values = Vec::new();
-    for (queue, share) in queues.iter().zip(table.view().chunks(SHARE)) {
-        let mut own = queue.zeros(SHARE.get())?;
+    for (queue, share) in queues.iter().zip(table.view().chunks(SHARE)?) {
+        let mut own = queue.zeros(SHARE)?;
         // A copy between devices waits for the other device like any other.
         queue.copy(share, &mut own)?;
         values.push(own);
     }
     group.all_reduce(&mut values)?;
-    for (sum, place) in values.iter().zip(table.view_mut().chunks(SHARE)) {
+    for (sum, place) in values.iter().zip(table.view_mut().chunks(SHARE)?) {
         first.copy(sum, place)?;
     }
     // This follows all ranks' work, so the communicators can go afterwards.
@@ -56,7 +55,7 @@ impl<'a, B: Backend> Group<'a, B> {
     /// Replaces each rank's values with the sum of all.
     fn all_reduce(&mut self, values: &mut [Buffer<B, u32>]) -> Result<()> {
         // On the emulator this stands for the network.
-        let total = Arc::new(Mutex::new(vec![0; SHARE.get()]));
+        let total = Arc::new(Mutex::new(vec![0; SHARE]));
         let reduce = || {
             let total = total.clone();
             Reduce::new("all-reduce", move |(values,)| values.copy_from_slice(&total.lock().unwrap()))
@@ -152,12 +151,12 @@ mod native {
 fn check<B: Backend>(devices: &[Device<B>]) -> Result<()> {
     let queues = devices.iter().map(|device| device.queue(format!("rank {}", device.info().ordinal)));
     let mut random = fastrand::Rng::with_seed(1);
-    let shares = Vec::from_iter((0..devices.len() * SHARE.get()).map(|_| random.u32(..1000)));
-    let sum_at = |index| shares.iter().skip(index).step_by(SHARE.get()).sum();
-    let expected: Vec<u32> = (0..SHARE.get()).map(sum_at).collect();
+    let shares = Vec::from_iter((0..devices.len() * SHARE).map(|_| random.u32(..1000)));
+    let sum_at = |index| shares.iter().skip(index).step_by(SHARE).sum();
+    let expected: Vec<u32> = (0..SHARE).map(sum_at).collect();
 
     let sums = sum_everywhere(&queues.collect::<Result<Vec<_>>>()?, &shares)?;
-    let mut ranks = sums.chunks(SHARE.get()).enumerate();
+    let mut ranks = sums.chunks(SHARE).enumerate();
     ranks.try_for_each(|(rank, sum)| ensure(sum == expected, format!("rank {rank} has a wrong sum")))
 }
 
@@ -185,7 +184,7 @@ mod tests {
 
     #[test]
     fn one_thread_serves_any_number_of_ranks() -> Result<()> {
-        let machine = Emulator::new(EmulatorOptions::default().threads(NonZeroUsize::MIN))?;
+        let machine = Emulator::new(EmulatorOptions::default().threads(std::num::NonZeroUsize::MIN))?;
         (1..=4).try_for_each(|count| check_on(&machine, count))
     }
 

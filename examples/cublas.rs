@@ -4,7 +4,7 @@
 
 mod common;
 
-use std::{num::NonZeroUsize, process::ExitCode};
+use std::process::ExitCode;
 
 use common::{ensure, say};
 use gpu_stream::{Foreign, Result, prelude::*, with_backend};
@@ -12,7 +12,7 @@ use gpu_stream::{Foreign, Result, prelude::*, with_backend};
 /// All matrices are stored row by row. The right one is square.
 const ROWS: usize = 1000;
 const COLUMNS: usize = 128;
-const CHUNK: NonZeroUsize = NonZeroUsize::new(96 * COLUMNS).unwrap();
+const CHUNK: usize = 96 * COLUMNS;
 /// A chunk going up, one being multiplied, and one coming down.
 const IN_FLIGHT: usize = 3;
 
@@ -24,10 +24,10 @@ fn multiply<B: Backend>(device: &Device<B>, left: &Pinned<B, f32>, right: &[f32]
     #[cfg(feature = "cuda")]
     let blas = native::Blas::on(&compute)?;
     let (right, mut product) = (up.upload(right)?, device.pinned(left.len())?);
-    let slots = (0..IN_FLIGHT).map(|_| Ok((up.zeros(CHUNK.get())?, up.zeros(CHUNK.get())?)));
+    let slots = (0..IN_FLIGHT).map(|_| Ok((up.zeros(CHUNK)?, up.zeros(CHUNK)?)));
     let mut slots: Vec<_> = slots.collect::<Result<_>>()?;
 
-    for (index, (source, target)) in left.view().chunks(CHUNK).zip(product.view_mut().chunks(CHUNK)).enumerate() {
+    for (index, (source, target)) in left.view().chunks(CHUNK)?.zip(product.view_mut().chunks(CHUNK)?).enumerate() {
         let (input, output) = &mut slots[index % IN_FLIGHT];
         let (mut input, mut output) = (input.slice_mut(..source.len())?, output.slice_mut(..source.len())?);
         up.copy(source, &mut input)?;
@@ -118,7 +118,7 @@ fn run<B: Backend>() -> Result<()> {
         let expected: f32 = (0..COLUMNS).map(|k| left[row * COLUMNS + k] * right[k * COLUMNS + column]).sum();
         ensure(*found == expected, format_args!("row {row}, column {column} is {found}, and should be {expected}"))?;
     }
-    let (chunks, waits) = (left.len().div_ceil(CHUNK.get()), device.counters().waits_added);
+    let (chunks, waits) = (left.len().div_ceil(CHUNK), device.counters().waits_added);
     say(format!("{ROWS} x {COLUMNS} times {COLUMNS} x {COLUMNS} in {chunks} chunks, with {waits} waits added"))?;
     say("the product equals the host's")
 }

@@ -34,7 +34,7 @@ fn train<B: Backend>(queues: &AuxStream<Queue<B>>, kernels: &Kernels<B>, layer: 
     let (mut dx, mut dw) = (primary.zeros(x.len())?, primary.zeros(w.len())?);
     let (each_x, each_w, width) = (Grid::linear(x.len()), Grid::linear(w.len()), WIDTH as u64);
 
-    let steps = primary.timed(|| {
+    let ((), steps) = primary.timed(|| {
         for _ in 0..STEPS {
             // The guard joins when it is dropped, so an early return from a `?` joins too.
             let aux = queues.scope()?;

@@ -26,16 +26,27 @@ pub enum Error {
     #[error("the {what} belongs to another device")]
     WrongDevice { what: &'static str },
 
+    /// A buffer was used on a device whose [`Waits`](crate::Waits) differs from that of its own.
+    #[error("the buffer's device and the queue's device must both be Auto or both be Strict")]
+    MixedWaits,
+
+    /// The options do not go together.
+    #[error("bad options: {reason}")]
+    #[non_exhaustive]
+    BadOptions { reason: &'static str },
+
     /// An allocation of `bytes` failed, even after everything that could be reclaimed was.
     #[error("out of {place} memory: {bytes} bytes were asked for")]
     OutOfMemory { place: Place, bytes: usize },
 
     /// The range `start..end` is reversed, or does not lie within `len` elements.
     #[error("the range {start}..{end} does not lie within {len} elements")]
+    #[non_exhaustive]
     BadRange { start: usize, end: usize, len: usize },
 
     /// A copy's two sides differ in length.
     #[error("cannot copy {from} elements into {to}")]
+    #[non_exhaustive]
     LengthMismatch { from: usize, to: usize },
 
     /// No buffer can have this element type and length, or no kernel this signature.
@@ -44,10 +55,12 @@ pub enum Error {
 
     /// The grid is empty, or larger than the device or the kernel allows.
     #[error("bad grid: {what} is {found}, and must be in {min}..={max}")]
+    #[non_exhaustive]
     BadGrid { what: &'static str, found: u64, min: u64, max: u64 },
 
     /// A launch does not meet a `requirement` that the kernel's definition states.
     #[error("kernel {kernel:?} requires that {requirement}")]
+    #[non_exhaustive]
     Rejected { kernel: String, requirement: String },
 
     /// A kernel has no body for this backend, or its code did not compile or load.
@@ -60,14 +73,17 @@ pub enum Error {
 
     /// The access conflicts with a live host guard, which was taken at `taken_at`.
     #[error("{buffer} is held by a host guard taken at {taken_at}: drop the guard first")]
+    #[non_exhaustive]
     Guarded { buffer: String, taken_at: &'static std::panic::Location<'static> },
 
     /// Two arguments of one operation overlap, and their accesses conflict.
     #[error("two arguments overlap in {buffer}, and one of them changes it")]
+    #[non_exhaustive]
     Aliased { buffer: String },
 
     /// The memory cannot be given away while a graph or another part of it is alive.
     #[error("{buffer} is still shared with a graph or with another part of it")]
+    #[non_exhaustive]
     StillShared { buffer: String },
 
     /// Two parts cannot be joined, as the second does not start where the first ends.
@@ -80,6 +96,7 @@ pub enum Error {
 
     /// A copy of `bytes` does not fit beside the `in_flight` bytes within the copy `budget`.
     #[error("a copy of {bytes} bytes is over budget: {in_flight} of {budget} are in flight")]
+    #[non_exhaustive]
     OverBudget { bytes: usize, in_flight: usize, budget: usize },
 
     /// The pool has capacity zero, so it can never give a lease.
@@ -88,14 +105,17 @@ pub enum Error {
 
     /// The `call` was made `inside` code that it might have to wait for.
     #[error("{call} is refused inside {inside}, where it could wait for itself")]
+    #[non_exhaustive]
     WouldHang { call: &'static str, inside: &'static str },
 
     /// A graph cannot hold this `operation`.
     #[error("{operation} cannot be recorded in a graph")]
+    #[non_exhaustive]
     NotRecordable { operation: &'static str },
 
     /// A queue or event of a graph recording was used outside that recording.
     #[error("the {what} belongs to a graph recording, and cannot be used outside it")]
+    #[non_exhaustive]
     OutsideRecording { what: &'static str },
 
     /// Under a seeded schedule, the host waits and nothing can run. The `report` says who waits for what.
@@ -145,6 +165,9 @@ pub enum LayoutProblem {
     /// The element type needs more than [`ALIGNMENT`](crate::backend::ALIGNMENT).
     #[error("the type is aligned to more than 256 bytes")]
     Overaligned,
+    /// Chunks were asked to have no elements.
+    #[error("a chunk cannot have length zero")]
+    EmptyChunk,
     /// A kernel's parameters exceed CUDA's limit.
     #[error("the parameters take more than 4 KiB")]
     TooManyParameterBytes,

@@ -47,7 +47,7 @@ pub use crate::{
         Argument, Arguments, AtomicElement, Bare, Foreign, GpuCode, Grid, In, InOut, Kernel, KernelDef, Param,
         RawSlice, Shared, Signature,
     },
-    memory::{Buffer, Memory, OnDevice, OnHost, Pinned, Place, ReadGuard, View, ViewMut, WriteGuard},
+    memory::{Buffer, DevicePlace, Memory, Pinned, PinnedPlace, Place, ReadGuard, View, ViewMut, WriteGuard},
     order::{Access, Hazard, Race, RaceSide, Waits},
     pool::{Acquire, FixedPool, Lease},
     queue::{Download, Queue, QueueEvent},

@@ -73,7 +73,7 @@ impl PriorityRange {
 }
 
 /// How to make a stream or a queue. A `&str` converts to the defaults with that name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct StreamOptions {
     /// Shown in race reports, deadlock reports, traces and profilers.

@@ -18,7 +18,7 @@ pub enum Schedule {
 }
 
 /// How to make an [`Emulator`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EmulatorOptions {
     /// When work runs.

@@ -138,7 +138,7 @@ impl Explorer {
 
     fn run_seed<R: Outcome>(&self, seed: u64, test: &mut impl FnMut(&Device<Cpu>) -> R) -> Result<()> {
         let emulator = Emulator::new(self.emulator.clone().schedule(Schedule::Seeded(seed)))?;
-        let device = Device::new(emulator.open(0)?, self.device);
+        let device = Device::new(emulator.open(0)?, self.device.clone());
         contain(|| test(&device).into_result())??;
         // A fault that showed during the test was the test's to judge.
         let has_faulted = device.backend().check().is_err();
@@ -146,6 +146,8 @@ impl Explorer {
         if !has_faulted {
             device.synchronize()?;
         }
+        // A stream that is left ready, as after a last wait, would keep the emulator for good.
+        while device.backend().stepper().is_some_and(|stepper| stepper.step()) {}
         if let Some(panic) = device.reactor().take_panics().into_iter().next() {
             return Err(panic);
         }

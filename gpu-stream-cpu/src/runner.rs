@@ -162,6 +162,9 @@ impl StreamState {
         if !std::mem::replace(&mut incoming.is_active, true) {
             drop(incoming);
             self.clone().make_ready();
+        } else {
+            drop(incoming);
+            self.device.scheduler.note_activity();
         }
         Ok(count)
     }

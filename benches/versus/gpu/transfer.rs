@@ -1,6 +1,6 @@
 //! What it costs to move data.
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::time::Duration;
 
 use gpu_stream::{Error, Result, prelude::*};
 
@@ -48,13 +48,13 @@ fn overlap(bench: &Bench, ours: &Ours, bare: &Bare) -> Result<()> {
         down.synchronize()
     };
 
-    let (queues, chunk) = (ours.queues(3)?, NonZeroUsize::new(CHUNK / size_of::<f32>()).expect("not zero"));
+    let (queues, chunk) = (ours.queues(3)?, CHUNK / size_of::<f32>());
     let (mut from, mut to) = (ours.device.pinned::<f32>(LEN)?, ours.device.pinned::<f32>(LEN)?);
     from.write()?.fill(1.0);
     let mut buffer = queues[0].zeros::<f32>(LEN)?;
     let mut tracked = || {
         for ((from, mut part), to) in
-            from.view().chunks(chunk).zip(buffer.view_mut().chunks(chunk)).zip(to.view_mut().chunks(chunk))
+            from.view().chunks(chunk)?.zip(buffer.view_mut().chunks(chunk)?).zip(to.view_mut().chunks(chunk)?)
         {
             queues[0].copy(from, &mut part)?;
             queues[1].launch(&ours.busy, one_thread(), (&mut part, cycles))?;

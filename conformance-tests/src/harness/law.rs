@@ -85,7 +85,7 @@ impl<B: Backend> Law<B> {
 
 impl<B: Backend> Clone for Law<B> {
     fn clone(&self) -> Self {
-        Self { ..*self }
+        Self { options: self.options.clone(), ..*self }
     }
 }
 
@@ -158,7 +158,7 @@ impl<B: Backend> Setup<B> {
     }
 
     fn check_once(&self, law: &Law<B>, seed: u64, gates: &Gates) -> Verdict {
-        let rig = Rig::new((self.boot)(seed)?, law.options, gates)?;
+        let rig = Rig::new((self.boot)(seed)?, law.options.clone(), gates)?;
         let verdict = contain(|| (law.body)(&rig)).unwrap_or_else(|panic| Err(Failure(panic.to_string())));
         gates.open_all();
         if verdict.is_err() {

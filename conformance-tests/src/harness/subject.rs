@@ -70,8 +70,8 @@ impl<B: Backend> Subject<B> for Queue<B> {
     #[track_caller]
     fn pass(&self, cells: &Cells<B>, from: usize, to: usize) -> Result<()> {
         let mut buffer = cells.buffer.lock().unwrap();
-        let (before, rest) = buffer.view_mut().split_at(to)?;
-        self.copy(before.view().slice(from..=from)?, rest.slice(..1)?)
+        let (before, mut rest) = buffer.view_mut().split_at(to)?;
+        self.copy(before.slice(from..=from)?, rest.slice_mut(..1)?)
     }
 }
 

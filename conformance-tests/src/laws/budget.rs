@@ -26,7 +26,7 @@ fn c4_a_copy_over_the_budget_is_refused_until_there_is_room<B: Backend>(rig: &Ri
     queue.try_copy(&x, &mut y)?;
     assert_eq!((queue.bytes_in_flight(), queue.has_room(16), queue.has_room(17)), (16, true, false));
     queue.try_copy(&x, &mut y)?;
-    assert_err!(queue.try_copy(&x, &mut y), Error::OverBudget { bytes: 16, in_flight: 32, budget: 32 });
+    assert_err!(queue.try_copy(&x, &mut y), Error::OverBudget { bytes: 16, in_flight: 32, budget: 32, .. });
     gate.open();
     queue.synchronize()?;
     assert_eq!(queue.bytes_in_flight(), 0);

@@ -234,7 +234,7 @@ fn g1_what_cannot_be_recorded_is_refused_by_name<B: Backend>(rig: &Rig<B>) -> Ve
         (log.entries().remove(1), "a callback"),
     ];
     for (refusal, name) in refusals {
-        assert_err!(refusal, Error::NotRecordable { operation } if operation == name);
+        assert_err!(refusal, Error::NotRecordable { operation, .. } if operation == name);
     }
     live.replay(&recorder.finish()?)?;
     assert_eq!(fetch(&live, &x)?, [7; 4]);
@@ -245,10 +245,10 @@ fn g1_recording_queues_and_events_are_useless_outside_it<B: Backend>(rig: &Rig<B
     let (live, [mut x], recorder) = (rig.queue("live")?, ready(rig)?, rig.record_graph());
     let lane = recorder.queue("lane")?;
     let event = recorded(&lane)?;
-    assert_err!(live.wait(&event), Error::OutsideRecording { what: "event" });
-    assert_err!(event.is_done(), Error::OutsideRecording { what: "event" });
+    assert_err!(live.wait(&event), Error::OutsideRecording { what: "event", .. });
+    assert_err!(event.is_done(), Error::OutsideRecording { what: "event", .. });
     let graph = recorder.finish()?;
-    assert_err!(lane.fill(&mut x, 7), Error::OutsideRecording { what: "queue" });
+    assert_err!(lane.fill(&mut x, 7), Error::OutsideRecording { what: "queue", .. });
     live.replay(&graph)?;
     assert_eq!(fetch(&live, &x)?, [0; 4]);
     Ok(())

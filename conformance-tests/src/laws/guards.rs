@@ -20,7 +20,7 @@ fn m2_a_read_guard_refuses_writes_and_admits_reads<B: Backend>(rig: &Rig<B>) -> 
     assert_err!(host.write(), Error::Guarded { .. });
     assert_err!(
         queue.copy(&x, &mut host),
-        Error::Guarded { buffer, taken_at } if buffer.contains("host") && taken_at.line() == line
+        Error::Guarded { buffer, taken_at, .. } if buffer.contains("host") && taken_at.line() == line
     );
     drop(guard);
     Ok(queue.copy(&x, &mut host)?)

@@ -1,7 +1,5 @@
 //! M4: disjoint parts of a buffer, and shared access.
 
-use std::num::NonZeroUsize;
-
 use gpu_stream::Access;
 
 use super::support::*;
@@ -23,7 +21,7 @@ fn bump<B: Backend>(rig: &Rig<B>, queue: &Queue<B>, counts: &Buffer<B, u32>) -> 
 fn m4_borrowed_parts_go_to_different_threads<B: Backend>(rig: &Rig<B>) -> Verdict {
     let [mut x] = ready(rig)?;
     std::thread::scope(|scope| {
-        let parts = x.view_mut().chunks(NonZeroUsize::new(3).unwrap()).zip(1..);
+        let parts = x.view_mut().chunks(3)?.zip(1..);
         let threads: Vec<_> =
             parts.map(|(part, value)| scope.spawn(move || rig.queue("part")?.fill(part, value))).collect();
         threads.into_iter().try_for_each(joined)

@@ -30,7 +30,7 @@ fn assert_usable<B: Backend>(rig: &Rig<B>, queue: &Queue<B>) -> Verdict {
 fn f2_reversed_and_outlying_ranges_are_refused<B: Backend>(rig: &Rig<B>) -> Verdict {
     let [mut x] = ready(rig)?;
     for bad in [(3, 2), (0, 5), (5, 5), (usize::MAX, 0), (1, usize::MAX)] {
-        assert_err!(x.slice(bad.0..bad.1), Error::BadRange { start, end, len: 4 } if (start, end) == bad);
+        assert_err!(x.slice(bad.0..bad.1), Error::BadRange { start, end, len: 4, .. } if (start, end) == bad);
         assert_err!(x.slice_mut(bad.0..bad.1), Error::BadRange { .. });
     }
     assert_err!(x.slice(..=usize::MAX), Error::BadRange { .. });
@@ -44,10 +44,10 @@ fn f2_reversed_and_outlying_ranges_are_refused<B: Backend>(rig: &Rig<B>) -> Verd
 
 fn f2_sides_of_different_lengths_are_refused<B: Backend>(rig: &Rig<B>) -> Verdict {
     let (queue, [x, mut y]) = (rig.queue("only")?, ready(rig)?);
-    assert_err!(queue.copy(x.slice(..3)?, &mut y), Error::LengthMismatch { from: 3, to: 4 });
-    assert_err!(queue.copy(&x, &mut rig.pinned(0)?), Error::LengthMismatch { from: 4, to: 0 });
-    assert_err!(queue.upload_into(&[7; 5], &mut y), Error::LengthMismatch { from: 5, to: 4 });
-    assert_err!(queue.download_into(&x, &mut [0; 3]), Error::LengthMismatch { from: 4, to: 3 });
+    assert_err!(queue.copy(x.slice(..3)?, &mut y), Error::LengthMismatch { from: 3, to: 4, .. });
+    assert_err!(queue.copy(&x, &mut rig.pinned(0)?), Error::LengthMismatch { from: 4, to: 0, .. });
+    assert_err!(queue.upload_into(&[7; 5], &mut y), Error::LengthMismatch { from: 5, to: 4, .. });
+    assert_err!(queue.download_into(&x, &mut [0; 3]), Error::LengthMismatch { from: 4, to: 3, .. });
     assert_eq!(fetch(&queue, &y)?, [0; 4]);
     Ok(())
 }

@@ -37,7 +37,7 @@ fn o3_a_race_names_the_buffer_the_range_and_both_lines<B: Backend>(rig: &Rig<B>)
     let sides = [(found.earlier, Access::Write, "upload", &copy), (found.later, Access::Read, "add", &compute)];
     for (side, access, operation, queue) in sides {
         assert_eq!((side.access, side.operation()), (access, operation));
-        assert_eq!(side.queue, Some((queue.id(), queue.name().to_owned())));
+        assert_eq!((side.queue_id(), side.queue_name()), (Some(queue.id()), Some(queue.name())));
     }
     let file = file!();
     let report = format!(
@@ -106,7 +106,7 @@ fn o3_host_access_counts_as_an_operation<B: Backend>(rig: &Rig<B>) -> Verdict {
     queue.fill(&mut x, 8)?;
     queue.copy(&x, &mut host)?;
     for found in [race(host.read()), race(block_on(host.read_async()))] {
-        assert_eq!((found.hazard, &found.later.queue), (Hazard::ReadAfterWrite, &None));
+        assert_eq!((found.hazard, found.later.queue_id()), (Hazard::ReadAfterWrite, None));
         assert_eq!(found.fix(), r#"synchronize "copy" first"#);
     }
     queue.synchronize()?;

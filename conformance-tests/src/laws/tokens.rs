@@ -120,7 +120,7 @@ fn t2_a_timed_token_reports_its_time_once_it_is_done<B: Backend, S: Subject<B>>(
     let stream = rig.stream::<S>("timed")?;
     assert_err!(stream.token()?.elapsed(), Error::NoElapsedTime(TimingProblem::Untimed));
     let gate = rig.hold(&stream)?;
-    let token = stream.timed(|| stream.put(&rig.cells, 0, 7))?;
+    let ((), token) = stream.timed(|| stream.put(&rig.cells, 0, 7))?;
     assert_err!(token.elapsed(), Error::NoElapsedTime(TimingProblem::Pending));
     gate.open();
     token.synchronize()?;

@@ -8,6 +8,8 @@ use std::{
     time::Instant,
 };
 
+use sealed::Internal;
+
 use super::{Backlog, Job, Lane, Reactor};
 use crate::{Event, EventKind, Result, Stream, Token, traits::Known, user_code::Awaited};
 
@@ -36,11 +38,20 @@ impl Callbacks {
 pub(crate) mod sealed {
     use super::*;
 
-    pub trait HasCallbacks {
-        fn callbacks(&self) -> &Callbacks;
+    /// A bound on `Completions` brings these methods into scope, but only this crate can make their argument.
+    #[derive(Debug)]
+    pub struct Internal;
+
+    pub trait HasCallbacks: Stream {
+        fn callbacks(&self, _: Internal) -> &Callbacks;
 
         /// An event for all that was submitted so far, which nobody records again.
-        fn snapshot(&self, call: &'static str) -> Result<Arc<dyn Event>>;
+        fn snapshot(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>>;
+
+        /// An event of the caller's, as an entry holds it.
+        fn take_over(&self, _: Internal, event: Self::Event) -> Arc<dyn Event> {
+            Arc::new(event)
+        }
     }
 }
 
@@ -64,53 +75,53 @@ pub trait Completions: Stream + sealed::HasCallbacks {
     /// A token for all that was submitted so far, and nothing later.
     fn token(&self) -> Result<Token>;
 
-    /// Calls `submit`, and gives a token whose [`elapsed`](Token::elapsed) is the device time of what it submitted here.
-    fn timed(&self, submit: impl FnOnce() -> Result<()>) -> Result<Token> {
+    /// Calls `submit`, and gives its value, with a token whose [`elapsed`](Token::elapsed) is the device time of what it submitted here.
+    fn timed<R>(&self, submit: impl FnOnce() -> Result<R>) -> Result<(R, Token)> {
         let (start, end) = (self.event(EventKind::Timing)?, self.event(EventKind::Timing)?);
         self.record(&start)?;
-        submit()?;
+        let value = submit()?;
         self.record(&end)?;
-        Ok(self.token()?.timed_by(move || end.elapsed_since(&start)))
+        Ok((value, self.token()?.timed_by(move || end.elapsed_since(&start))))
     }
 
     /// Runs `callback` after all that was submitted so far. Any failure, of this call too, goes to the callback.
     fn notify(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        let event = self.snapshot("a callback").unwrap_or_else(|error| Arc::new(Known(Err(error))));
-        self.callbacks().push(event, callback);
+        let event = self.snapshot(Internal, "a callback").unwrap_or_else(|error| Arc::new(Known(Err(error))));
+        self.callbacks(Internal).push(event, callback);
     }
 
     /// Takes over an event that the caller recorded, and runs `callback` after it, in this stream's FIFO.
     fn notify_after(&self, event: Self::Event, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        self.callbacks().push(Arc::new(event), callback);
+        self.callbacks(Internal).push(self.take_over(Internal, event), callback);
     }
 
     /// Notes in `job` when the stream gets here, that is, when the work submitted next can begin.
     fn mark_start(&self, job: &Job) {
-        let job = job.clone();
+        let job = job.handle_on(self.callbacks(Internal).reactor.hub());
         self.notify(move |outcome| job.start(outcome));
     }
 
     /// Holds `job` open until the stream gets here.
     fn fence(&self, job: &Job) {
-        let job = job.clone();
+        let job = job.handle_on(self.callbacks(Internal).reactor.hub());
         self.notify(move |outcome| job.note(outcome));
     }
 
     /// Whether this stream has callbacks that have not finished, ready or not.
     fn has_work(&self) -> bool {
-        self.callbacks().lane.has_work()
+        self.callbacks(Internal).lane.has_work()
     }
 
     /// [`Reactor::reap`] for this stream's callbacks alone.
     fn reap(&self, deadline: Instant) -> Backlog {
-        let Callbacks { reactor, lane } = self.callbacks();
+        let Callbacks { reactor, lane } = self.callbacks(Internal);
         reactor.hub().reap(deadline, |deadline| lane.drain_in_place(deadline));
         Backlog::of(lane.has_work())
     }
 
     /// Blocks until the callbacks given so far have run. [`Stream::synchronize`] waits for the device alone.
     fn synchronize_callbacks(&self) -> Result<()> {
-        let Callbacks { reactor, lane } = self.callbacks();
+        let Callbacks { reactor, lane } = self.callbacks(Internal);
         let reached = Arc::new(AtomicBool::new(false));
         let (flag, waiter) = (reached.clone(), std::thread::current());
         lane.push(Arc::new(Known(Ok(()))), move |_| {

@@ -2,10 +2,11 @@
 
 use std::{fmt, sync::Arc, time::Instant};
 
+use super::Hub;
 use crate::{
     Result,
     sync::Mutex,
-    user_code::{UserCode, contain_and_warn},
+    user_code::{contain, contain_and_warn},
 };
 
 /// Stays open until all its handles are dropped and every stream has passed its fences.
@@ -47,18 +48,26 @@ struct State {
     started: Option<Instant>,
     outcome: Result<()>,
     on_close: Option<OnClose>,
+    /// Where a panic of `on_close` is reported.
+    hub: Option<Arc<Hub>>,
 }
 
 impl Job {
     /// A job that calls `on_close` exactly once, with the first failure of a fence or marker if there was one.
     pub fn new(on_close: impl FnOnce(Result<JobTimes>) + Send + 'static) -> Self {
-        let state = State { started: None, outcome: Ok(()), on_close: Some(Box::new(on_close)) };
+        let state = State { started: None, outcome: Ok(()), on_close: Some(Box::new(on_close)), hub: None };
         Self(Arc::new(Open(Mutex::new(state))))
     }
 
     /// When the first start marker was reached, if one has been.
     pub fn started(&self) -> Option<Instant> {
         self.0.0.lock().started
+    }
+
+    /// A handle for an entry on one of `hub`'s lanes.
+    pub(super) fn handle_on(&self, hub: &Arc<Hub>) -> Self {
+        self.0.0.lock().hub.get_or_insert_with(|| hub.clone());
+        self.clone()
     }
 
     pub(super) fn start(&self, outcome: Result<()>) {
@@ -80,14 +89,12 @@ impl Drop for Open {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         let times = JobTimes { started: state.started, finished: Instant::now() };
-        let (outcome, on_close) = (state.outcome.clone().map(|()| times), state.on_close.take());
+        let (outcome, on_close, hub) = (state.outcome.clone().map(|()| times), state.on_close.take(), state.hub.take());
         drop(state);
         let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
-        // In a fence's callback the panic is the reactor's to report, unless that would be a second one.
-        if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() {
-            close();
-        } else {
-            contain_and_warn("a job's callback", close);
+        match hub {
+            Some(hub) => contain(close).unwrap_or_else(|error| hub.report_panic(error)),
+            None => contain_and_warn("a job's callback", close),
         }
     }
 }

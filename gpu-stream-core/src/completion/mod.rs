@@ -10,7 +10,10 @@ mod watched;
 mod worker;
 
 pub use completions::Completions;
-pub(crate) use completions::{Callbacks, sealed::HasCallbacks};
+pub(crate) use completions::{
+    Callbacks,
+    sealed::{HasCallbacks, Internal},
+};
 pub(crate) use forecast::Forecast;
 pub use job::{Job, JobTimes};
 pub(crate) use lane::Lane;

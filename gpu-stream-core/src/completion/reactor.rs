@@ -34,7 +34,7 @@ impl Backlog {
 }
 
 /// How to make a [`Reactor`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ReactorOptions {
     /// Who drives completions.
@@ -59,7 +59,9 @@ impl ReactorOptions {
 
 /// Drives the completions of any number of streams. Each [`Device`](crate::Device) has one.
 ///
-/// No entry is abandoned: when the last handle is dropped, a thread finishes those that remain.
+/// No entry is abandoned: when the last handle is dropped, a thread finishes those that remain. A queue or a
+/// buffer counts as a handle, also one that a callback holds, so under [`Drive::Manual`] end with
+/// [`synchronize`](Self::synchronize).
 ///
 /// ```
 /// # use gpu_stream::{cpu::Cpu, prelude::*, Backlog, DeviceOptions, Drive};
@@ -122,7 +124,7 @@ impl Reactor {
         self.hub().block("waiting for callbacks", Awaited::Host, || Ok(!self.has_work()))
     }
 
-    /// The panics of callbacks since the last call, at most 64. Each is also a `tracing` warning.
+    /// The panics of callbacks, jobs and host steps since the last call, at most 64. Each is also a `tracing` warning.
     pub fn take_panics(&self) -> Vec<Error> {
         self.hub().callbacks.take_panics()
     }

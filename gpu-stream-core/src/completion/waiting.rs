@@ -51,12 +51,12 @@ impl Hub {
         check: Option<HealthCheck>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            options,
             callbacks: Worker::new("gpu-stream", options.drive, options.idle, stepper.clone()),
             // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
             host_steps: Worker::new("gpu-stream-step", Drive::Worker, options.idle, stepper.clone()),
             stepper,
             check,
+            options,
             leases: AtomicUsize::new(0),
         })
     }
@@ -65,7 +65,8 @@ impl Hub {
         Lane::new(&self.callbacks)
     }
 
-    pub(crate) fn host_step_lane(&self) -> Arc<Lane> {
+    /// A lane that is served whatever the drive, and whose entries do not count as the reactor's work.
+    pub(crate) fn background_lane(&self) -> Arc<Lane> {
         Lane::new(&self.host_steps)
     }
 
@@ -80,6 +81,15 @@ impl Hub {
 
     pub(crate) fn is_seeded(&self) -> bool {
         self.stepper.is_some()
+    }
+
+    /// Whether a thread finishes entries without being asked.
+    pub(crate) fn has_worker(&self) -> bool {
+        self.options.drive == Drive::Worker && !self.is_seeded()
+    }
+
+    pub(crate) fn report_panic(&self, error: Error) {
+        self.callbacks.report_panic(error);
     }
 
     /// Blocks until `ready` says yes or fails.

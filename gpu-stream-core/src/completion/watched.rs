@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Callbacks, Completions, HasCallbacks, Reactor};
+use super::{Callbacks, Completions, HasCallbacks, Internal, Reactor};
 use crate::{
     Event, EventKind, Result, Stream, StreamId, StreamKind, Token, event_cache::EventCache, sync::Mutex,
     token::Watchlist,
@@ -47,11 +47,11 @@ impl<S: Stream> Watched<S> {
 }
 
 impl<S: Stream> HasCallbacks for Watched<S> {
-    fn callbacks(&self) -> &Callbacks {
+    fn callbacks(&self, _: Internal) -> &Callbacks {
         &self.callbacks
     }
 
-    fn snapshot(&self, _call: &'static str) -> Result<Arc<dyn Event>> {
+    fn snapshot(&self, _: Internal, _call: &'static str) -> Result<Arc<dyn Event>> {
         let event = self.events.take(|| self.stream.event(EventKind::Plain))?;
         self.stream.record(&event)?;
         Ok(Arc::new(event))
@@ -61,7 +61,7 @@ impl<S: Stream> HasCallbacks for Watched<S> {
 impl<S: Stream> Completions for Watched<S> {
     fn token(&self) -> Result<Token> {
         let mut rank = self.last_rank.lock();
-        let event = self.snapshot("a token")?;
+        let event = self.snapshot(Internal, "a token")?;
         *rank += 1;
         Ok(Token::of_stream(self.id(), self.tokens.work(*rank, event)))
     }

@@ -91,14 +91,16 @@ impl Worker {
     }
 
     pub(super) fn finish_entry(&self, ran: Result<()>) {
-        if let Err(error) = ran {
-            tracing::warn!(%error, "a callback panicked");
-            let mut state = self.state.lock();
-            if state.panics.len() < MOST_PANICS_KEPT {
-                state.panics.push(error);
-            }
-        }
+        ran.unwrap_or_else(|error| self.report_panic(error));
         self.pending.fetch_sub(1, Ordering::AcqRel);
+    }
+
+    pub(super) fn report_panic(&self, error: Error) {
+        tracing::warn!(%error, "a callback or a host step panicked");
+        let mut state = self.state.lock();
+        if state.panics.len() < MOST_PANICS_KEPT {
+            state.panics.push(error);
+        }
     }
 
     pub(super) fn take_panics(&self) -> Vec<Error> {
@@ -191,7 +193,7 @@ impl Worker {
         loop {
             let nap = match &self.stepper {
                 Some(stepper) => {
-                    if stepper.quiet_for() >= HOST_IS_AWAY {
+                    if stepper.quiet_for().min(backoff.waited()) >= HOST_IS_AWAY {
                         while self.has_work() && (self.pass(None) || stepper.step()) {}
                     }
                     Some(LINGER)

@@ -18,11 +18,11 @@ pub use options::DeviceOptions;
 pub(crate) use shared::Shared;
 
 use crate::{
-    Access, Backend, EventKind, FixedPool, Kernel, KernelDef, Pinned, Place, Queue, QueueEvent, Reactor, Recorder,
-    Result, Signature, Stream, StreamKind, StreamOptions, Trace, Waits,
+    Access, Backend, Error, EventKind, FixedPool, Kernel, KernelDef, Pinned, Place, Queue, QueueEvent, Reactor,
+    Recorder, Result, Signature, Stream, StreamKind, StreamOptions, Trace, Waits,
     backend::DeviceInfo,
     memory::{Allocation, bytes_of},
-    queue::Live,
+    queue::{Live, synchronize_raw},
     user_code::{Awaited, UserCode},
 };
 
@@ -76,7 +76,7 @@ impl<B: Backend> Device<B> {
     pub fn queue(&self, options: impl Into<StreamOptions>) -> Result<Queue<B>> {
         let options = options.into();
         if options.kind == StreamKind::LegacyDefault {
-            return self.default_queue();
+            return self.default_queue_with(&options);
         }
         Ok(Queue::live(Live::open(&self.0, self.0.backend.stream(&options)?, options)))
     }
@@ -88,10 +88,21 @@ impl<B: Backend> Device<B> {
             return Ok(Queue::live(live));
         }
         let options = StreamOptions::new("default").kind(StreamKind::LegacyDefault);
+        if self.0.default_stream.get().is_none() {
+            let stream = self.0.backend.stream(&options)?;
+            self.0.default_stream.get_or_init(|| stream);
+        }
         let live = Live::open(&self.0, self.0.backend.stream(&options)?, options);
         live.channel.expose();
         *known = Arc::downgrade(&live);
         Ok(Queue::live(live))
+    }
+
+    fn default_queue_with(&self, options: &StreamOptions) -> Result<Queue<B>> {
+        match options.copy_budget {
+            Some(_) => Err(Error::BadOptions { reason: "the default queue is shared, so it can have no copy budget" }),
+            None => self.default_queue(),
+        }
     }
 
     /// A queue on a stream that exists already. Kind and priority are the stream's own.
@@ -101,7 +112,7 @@ impl<B: Backend> Device<B> {
     /// - Its [`kind`](Stream::kind) is true, and it is not being captured while the queue uses it.
     pub unsafe fn queue_on(&self, stream: B::Stream, options: impl Into<StreamOptions>) -> Result<Queue<B>> {
         if stream.kind() == StreamKind::LegacyDefault {
-            return self.default_queue();
+            return self.default_queue_with(&options.into());
         }
         let live = Live::open(&self.0, stream, options.into());
         live.channel.expose();
@@ -143,6 +154,9 @@ impl<B: Backend> Device<B> {
     /// A pool of `count` new queues, named after `options` with a number.
     pub fn queue_pool(&self, count: usize, options: impl Into<StreamOptions>) -> Result<FixedPool<Queue<B>>> {
         let options = options.into();
+        if options.kind == StreamKind::LegacyDefault {
+            return Err(Error::BadOptions { reason: "the default queue is shared, so it cannot be leased" });
+        }
         let numbered = |index| StreamOptions { name: format!("{} {index}", options.name), ..options.clone() };
         let queues: Result<Vec<_>> = (0..count).map(|index| self.queue(numbered(index))).collect();
         Ok(FixedPool::of_streams(queues?, self.reactor()))
@@ -169,7 +183,7 @@ impl<B: Backend> Device<B> {
         let (marks, ended) = self.0.timelines.snapshot(|_| true);
         marks.iter().try_for_each(|mark| mark.block("synchronizing the device"))?;
         let exposed: Vec<_> = self.0.exposed.lock().iter().filter_map(Weak::upgrade).collect();
-        exposed.iter().try_for_each(|channel| channel.synchronize_raw())?;
+        exposed.iter().map(|channel| &channel.raw).chain(self.0.default_stream.get()).try_for_each(synchronize_raw)?;
         self.0.backend.check()?;
         marks.into_iter().for_each(|mark| mark.clock.observe());
         ended.observe();

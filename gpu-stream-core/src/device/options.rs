@@ -1,7 +1,7 @@
 use crate::{Drive, Idle, ReactorOptions, Waits};
 
 /// How to set up a [`Device`](crate::Device). A [`Waits`] converts to the defaults with that mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DeviceOptions {
     /// What happens to a conflicting access that nothing orders.

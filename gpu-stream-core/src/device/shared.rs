@@ -1,7 +1,7 @@
 //! What a device's handles, queues and buffers share, and its teardown.
 
 use std::{
-    sync::{Arc, Weak, atomic::AtomicUsize},
+    sync::{Arc, OnceLock, Weak, atomic::AtomicUsize},
     time::{Duration, Instant},
 };
 
@@ -32,6 +32,8 @@ pub(crate) struct Shared<B: Backend> {
     pub(crate) reactor: Reactor,
     pub(crate) legacy: Mutex<LegacyOrder>,
     pub(crate) default_queue: Mutex<Weak<Live<B>>>,
+    /// Once it has had a queue, a synchronize of the device covers the default stream.
+    pub(crate) default_stream: OnceLock<B::Stream>,
     /// Streams that may have work which no timeline knows of.
     pub(crate) exposed: Mutex<Vec<Weak<Channel<B>>>>,
     /// Unloading blocks, so kernels stay until `trim` or teardown.
@@ -51,6 +53,7 @@ impl<B: Backend> Shared<B> {
             reactor: Reactor::of_device(options.reactor, &backend),
             legacy: Mutex::default(),
             default_queue: Mutex::default(),
+            default_stream: OnceLock::new(),
             exposed: Mutex::default(),
             modules: Mutex::default(),
             tracer: (options.trace > 0).then(|| Tracer::new(options.trace)),

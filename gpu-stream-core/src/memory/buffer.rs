@@ -4,14 +4,14 @@ use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
 use bytemuck::Pod;
 
-use super::{Allocation, Invariant, OnDevice, OnHost, Span, View, ViewMut};
+use super::{Allocation, DevicePlace, Invariant, PinnedPlace, Span, View, ViewMut};
 use crate::{Backend, Error, Refused, Result, backend::Address};
 
 /// Device memory. Make one with [`Queue::zeros`](crate::Queue::zeros) or [`Queue::upload`](crate::Queue::upload).
-pub type Buffer<B, T> = Memory<B, T, OnDevice>;
+pub type Buffer<B, T> = Memory<B, T, DevicePlace>;
 
 /// Pinned host memory. Make one with [`Device::pinned`](crate::Device::pinned).
-pub type Pinned<B, T> = Memory<B, T, OnHost>;
+pub type Pinned<B, T> = Memory<B, T, PinnedPlace>;
 
 /// A [`Buffer`] or a [`Pinned`], or an owned part of one.
 ///
@@ -94,7 +94,7 @@ impl<B: Backend, T: Pod, P> Memory<B, T, P> {
     /// A range of elements, to write.
     #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, B, T, P>> {
-        self.view_mut().slice(range)
+        self.span().slice(range).map(ViewMut::new)
     }
 
     /// Keeps the elements before `at`, and gives the rest as an owned part. Nothing is copied.

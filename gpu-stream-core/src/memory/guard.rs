@@ -15,7 +15,7 @@ use std::{
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::{Allocation, HostAccess, OnHost, Pinned, Span, View, ViewMut, allocation::GuardEntry};
+use super::{Allocation, HostAccess, Pinned, PinnedPlace, Span, View, ViewMut, allocation::GuardEntry};
 use crate::{
     Access, Backend, Race, RaceSide, Result, Token, Waits,
     order::{Clock, OpName, Site},
@@ -140,7 +140,7 @@ impl<B: Backend, T: Pod> DerefMut for WriteGuard<'_, B, T> {
     }
 }
 
-impl<'a, B: Backend, T: Pod> View<'a, B, T, OnHost> {
+impl<'a, B: Backend, T: Pod> View<'a, B, T, PinnedPlace> {
     /// [`Pinned::read`] for this range.
     #[track_caller]
     pub fn read(self) -> Result<ReadGuard<'a, B, T>> {
@@ -155,7 +155,7 @@ impl<'a, B: Backend, T: Pod> View<'a, B, T, OnHost> {
     }
 }
 
-impl<'a, B: Backend, T: Pod> ViewMut<'a, B, T, OnHost> {
+impl<'a, B: Backend, T: Pod> ViewMut<'a, B, T, PinnedPlace> {
     /// [`Pinned::write`] for this range.
     #[track_caller]
     pub fn write(self) -> Result<WriteGuard<'a, B, T>> {

@@ -37,11 +37,11 @@ impl fmt::Display for Place {
 
 /// [`Place::Device`] as a type: what makes a [`Memory`] a [`Buffer`].
 #[derive(Debug)]
-pub enum OnDevice {}
+pub enum DevicePlace {}
 
 /// [`Place::Pinned`] as a type: what makes a [`Memory`] a [`Pinned`].
 #[derive(Debug)]
-pub enum OnHost {}
+pub enum PinnedPlace {}
 
 /// Names types without owning them, and lets no subtype stand in for them.
 type Invariant<T> = std::marker::PhantomData<fn(T) -> T>;

@@ -1,20 +1,20 @@
 //! Borrowed ranges of memory.
 
-use std::{fmt, marker::PhantomData, num::NonZeroUsize, ops::RangeBounds};
+use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
 use bytemuck::Pod;
 
-use super::{Invariant, Memory, OnDevice, Span};
-use crate::{Backend, Result};
+use super::{DevicePlace, Invariant, Memory, Span};
+use crate::{Backend, Error, LayoutProblem, Lease, Result};
 
 /// A range of a [`Memory`] that operations may read, or access as shared.
-pub struct View<'a, B: Backend, T, P = OnDevice> {
+pub struct View<'a, B: Backend, T, P = DevicePlace> {
     pub(crate) span: Span<'a, B>,
     _types: Invariant<(T, P)>,
 }
 
 /// A range of a [`Memory`] that operations may write. Pass `&mut view` to use it more than once.
-pub struct ViewMut<'a, B: Backend, T, P = OnDevice> {
+pub struct ViewMut<'a, B: Backend, T, P = DevicePlace> {
     pub(crate) span: Span<'a, B>,
     _types: Invariant<(T, P)>,
 }
@@ -38,20 +38,17 @@ macro_rules! view_methods {
                 self.span.len == 0
             }
 
-            /// A range of this range.
-            #[inline]
-            pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
-                self.span.slice(range).map(Self::new)
-            }
-
             /// The elements before `at`, and the rest.
             pub fn split_at(self, at: usize) -> Result<(Self, Self)> {
                 Ok((Self::new(self.span.slice(..at)?), Self::new(self.span.slice(at..)?)))
             }
 
             /// Consecutive parts of `len` elements. The last may be shorter.
-            pub fn chunks(self, len: NonZeroUsize) -> impl ExactSizeIterator<Item = Self> + Send {
-                self.span.chunks(len.get()).map(Self::new)
+            pub fn chunks(self, len: usize) -> Result<impl ExactSizeIterator<Item = Self> + Send> {
+                if len == 0 {
+                    return Err(Error::BadLayout(LayoutProblem::EmptyChunk));
+                }
+                Ok(self.span.chunks(len).map(Self::new))
             }
         }
 
@@ -66,7 +63,25 @@ macro_rules! view_methods {
 view_methods!(View);
 view_methods!(ViewMut);
 
+impl<B: Backend, T: Pod, P> View<'_, B, T, P> {
+    /// A range of this range.
+    #[inline]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.span.slice(range).map(Self::new)
+    }
+}
+
 impl<B: Backend, T: Pod, P> ViewMut<'_, B, T, P> {
+    /// A range of this range, to read.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, B, T, P>> {
+        self.view().slice(range)
+    }
+
+    /// A range of this range, to write.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, B, T, P>> {
+        self.span.slice(range).map(ViewMut::new)
+    }
+
     /// The same range, to read.
     pub fn view(&self) -> View<'_, B, T, P> {
         View::new(self.span)
@@ -100,6 +115,11 @@ macro_rules! conversions {
 conversions! {
     &'a Memory<B, T, P> => View, |memory| memory.span();
     &'a mut Memory<B, T, P> => ViewMut, |memory| memory.span();
+    &'a mut Memory<B, T, P> => View, |memory| memory.span();
+    &'a Arc<Memory<B, T, P>> => View, |memory| memory.span();
+    &'a Lease<Memory<B, T, P>> => View, |memory| memory.span();
+    &'a mut Lease<Memory<B, T, P>> => ViewMut, |memory| memory.span();
+    ViewMut<'a, B, T, P> => View, |view| view.span;
     &'a View<'_, B, T, P> => View, |view| view.span;
     &'a ViewMut<'_, B, T, P> => View, |view| view.span;
     &'a mut ViewMut<'_, B, T, P> => ViewMut, |view| view.span;

@@ -49,8 +49,13 @@ impl Frontier {
     pub(crate) fn has_settled(&self, seq: u64) -> bool {
         match self.waits {
             Waits::Auto => self.has_completed(seq),
-            Waits::Strict => seq <= self.observed.load(Ordering::Acquire),
+            Waits::Strict => self.was_observed(seq),
         }
+    }
+
+    #[inline]
+    pub(crate) fn was_observed(&self, seq: u64) -> bool {
+        seq <= self.observed.load(Ordering::Acquire)
     }
 
     pub(super) fn complete(&self, seq: u64) {

@@ -46,10 +46,9 @@ pub enum Hazard {
 pub struct RaceSide {
     /// How it uses the range. A shared access counts as a write in [`Race::hazard`].
     pub access: Access,
-    /// The queue's id and name; `None` for the host.
-    pub queue: Option<(StreamId, String)>,
     /// The source line that submitted it.
     pub location: &'static Location<'static>,
+    queue: Option<(StreamId, String)>,
     name: OpName,
 }
 
@@ -62,6 +61,16 @@ impl RaceSide {
     /// The operation's label, its kernel's name, or a word such as `upload`.
     pub fn operation(&self) -> &str {
         self.name.as_str()
+    }
+
+    /// Its queue's id; `None` for the host.
+    pub fn queue_id(&self) -> Option<StreamId> {
+        self.queue.as_ref().map(|(id, _)| *id)
+    }
+
+    /// Its queue's name; `None` for the host.
+    pub fn queue_name(&self) -> Option<&str> {
+        self.queue.as_ref().map(|(_, name)| name.as_str())
     }
 
     fn describe(&self) -> String {
@@ -93,9 +102,9 @@ impl Race {
         Error::Race(Box::new(Self { hazard, buffer, allocated_at, elements, earlier, later }))
     }
 
-    /// The wait that would order the two.
+    /// The wait that would order the two. [`Stream::wait_for`](crate::Stream::wait_for) is the shortest way to add it.
     pub fn fix(&self) -> String {
-        let earlier = self.earlier.queue.as_ref().map_or("", |(_, name)| name);
+        let earlier = self.earlier.queue_name().unwrap_or_default();
         match &self.later.queue {
             None => format!("synchronize {earlier:?} first"),
             Some((_, later)) if later == earlier => {

@@ -78,7 +78,13 @@ impl<T: Send + 'static> Shelf<T> {
         let free: VecDeque<_> = items.into_iter().map(|item| Slot { item, finished: None }).collect();
         let capacity = free.len();
         let state = State { free, waiting: BTreeMap::new(), given: BTreeMap::new(), tickets: 0, watched: false };
-        Arc::new(Self { capacity, hub: hub.clone(), hooks, fault_watch: hub.lane(), state: Mutex::new(state) })
+        Arc::new(Self {
+            capacity,
+            hub: hub.clone(),
+            hooks,
+            fault_watch: hub.background_lane(),
+            state: Mutex::new(state),
+        })
     }
 
     /// A lease if there is one for this caller. If not, and there is a `waker`, the caller is in line.

@@ -8,18 +8,21 @@ use super::{Command, Live, Operation, Queue};
 use crate::{
     Access, Backend, Buffer, Error, Place, Refused, Result,
     backend::Address,
-    memory::{Allocation, bytes_of},
-    order::OpName,
+    memory::{Allocation, Span, bytes_of},
+    order::{OpName, Site},
     user_code::{Awaited, UserCode},
 };
 
 impl<B: Backend> Live<B> {
+    /// A new buffer, whose first contents `write` submits.
+    ///
     /// # Safety
-    /// - The caller's next operation on this queue writes the buffer, and nobody reads what it has not written.
-    pub(super) unsafe fn alloc_uninit<T: Pod>(
+    /// - If `write` succeeds, it has submitted to this queue a write of the whole span.
+    pub(super) unsafe fn alloc_with<T: Pod>(
         &self,
+        site: Site<'_>,
         len: usize,
-        at: &'static Location<'static>,
+        write: impl FnOnce(Span<'_, B>) -> Result<()>,
     ) -> Result<Buffer<B, T>> {
         let bytes = bytes_of::<T>(len)?;
         UserCode::permit("using a queue", Awaited::Device)?;
@@ -28,7 +31,13 @@ impl<B: Backend> Live<B> {
         self.timeline.free_garbage_on(raw);
         device.timelines.sweep_some();
         let block = device.allocate(Place::Device, bytes, |attempt| device.heap.device_block(raw, bytes, attempt))?;
-        Ok(Buffer::whole(Allocation::new::<T>(device, block, len, at)))
+        let buffer = Buffer::whole(Allocation::new::<T>(device, block, len, site.location));
+        if let Err(error) = write(buffer.span()) {
+            // The free must follow the allocation, even if nothing was submitted. If this fails too, the queue has failed.
+            let _ = self.claim_whole(site, buffer.span(), Access::Write);
+            return Err(error);
+        }
+        Ok(buffer)
     }
 }
 
@@ -38,13 +47,14 @@ impl<B: Backend> Queue<B> {
     /// If memory is short, it first waits up to a second at a time for the work of dropped buffers.
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
-        // SAFETY: the fill below writes all of it, or else the buffer is dropped.
-        let buffer = unsafe { self.as_live("an allocation")?.alloc_uninit::<T>(len, Location::caller()) }?;
-        let span = buffer.span();
-        let command = Command::Fill { address: span.region().address, element: &[0], len: span.bytes() };
-        // SAFETY: the command writes the span, which is device memory of this device.
-        unsafe { self.submit(self.site(&OpName::Builtin("zeros")), &[span.used(Access::Write)], command) }?;
-        Ok(buffer)
+        let site = self.site(&OpName::Builtin("zeros"));
+        let zero = |span: Span<'_, B>| {
+            let command = Command::Fill { address: span.region().address, element: &[0], len: span.bytes() };
+            // SAFETY: the command writes the span, which is device memory of this device.
+            unsafe { self.submit(site, &[span.used(Access::Write)], command) }
+        };
+        // SAFETY: the fill writes all of it.
+        unsafe { self.as_live("an allocation")?.alloc_with(site, len, zero) }
     }
 
     /// Takes over device memory, without a copy. It counts as a write on this queue.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Live, Operation, submit::Submitter};
 use crate::{
-    Backend, Race, RaceSide, Result, Waits,
+    Backend, Error, Race, RaceSide, Result, Waits,
     kernel::MOST_PARAMS,
     memory::{Ledger, Use},
     order::Clock,
@@ -63,6 +63,10 @@ impl<B: Backend> Live<B> {
         for (index, used) in operation.uses.iter().enumerate() {
             let (ledger, range) = (&ledgers[ledger_of(index)], used.span.range());
             ledger.check_guards(&range, used.access)?;
+            // One history must forget by one rule, or Strict's verdict would depend on timing.
+            if used.span.allocation.device.waits != self.device().waits {
+                return Err(Error::MixedWaits);
+            }
             ledger.history.for_each_conflict(&range, used.access, |record, _| {
                 if Arc::ptr_eq(&record.author, &self.timeline) {
                     return;

@@ -24,12 +24,13 @@ impl<B: Backend> Live<B> {
         budget: &'a CopyBudget<Position<B>>,
         bytes: usize,
     ) -> Result<Admission<'a, Position<B>>> {
-        let mut admission = None;
-        self.device().hub().block("waiting for room to copy", Awaited::Device, || {
-            admission = budget.try_admit(bytes).ok();
-            Ok(admission.is_some())
-        })?;
-        Ok(admission.expect("the wait ends only with an admission"))
+        // The admission is taken outside the wait, in which a seeded schedule runs callbacks that may need room too.
+        loop {
+            if let Ok(admission) = budget.try_admit(bytes) {
+                return Ok(admission);
+            }
+            self.device().hub().block("waiting for room to copy", Awaited::Device, || Ok(budget.has_room(bytes)))?;
+        }
     }
 
     /// Calls `submit`, which submits copies of `bytes` and gives its result with the last sequence number.
@@ -77,7 +78,8 @@ impl<B: Backend> Queue<B> {
     /// Copies between device and pinned memory, in any direction. Both sides must be equally long.
     ///
     /// The device memory of one side, if there is any, must be this device's. If the queue has a copy budget,
-    /// this blocks until there is room.
+    /// this blocks until there is room. A copy between two pinned buffers is a [host step](Self::host_step), so it
+    /// takes its turn with the device's other steps.
     #[track_caller]
     pub fn copy<'a, 'b, T: Pod, P, Q>(
         &self,
@@ -127,7 +129,11 @@ impl<B: Backend> Queue<B> {
 
     /// The bytes that count against the copy budget now; zero for a queue without one. It orders nothing.
     pub fn bytes_in_flight(&self) -> usize {
-        self.budget().map_or(0, CopyBudget::in_flight)
+        let bytes = self.budget().map_or(0, CopyBudget::in_flight);
+        if bytes > 0 {
+            self.shared().hub().nudge();
+        }
+        bytes
     }
 
     /// Whether the copy budget would admit `bytes` now. It orders nothing.

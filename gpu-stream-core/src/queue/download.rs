@@ -11,15 +11,10 @@ use std::{
 use bytemuck::Pod;
 
 use super::{
-    Live, Queue, WhenFull,
+    Queue, WhenFull,
     staging::{Landing, slot_len},
 };
-use crate::{
-    Access, Backend, Buffer, Completions, Error, Result, SyncToken, Token, View,
-    memory::Span,
-    order::{OpName, Site},
-    sync::Mutex,
-};
+use crate::{Backend, Buffer, Completions, Error, Result, SyncToken, Token, View, order::OpName, sync::Mutex};
 
 /// Up to this many slots land in pinned memory. A larger download waits in a copy on the device instead,
 /// as only the host can empty a ring, and the stream must not wait for the host.
@@ -66,29 +61,16 @@ impl<B: Backend> Queue<B> {
         let source = source.into().span;
         let live = self.for_transfer("a download", source, (source.len, source.len))?;
         let site = self.site(&OpName::Builtin("download"));
-        let stage = match source.chunks(slot_len(source)).len() {
-            0 | 1 => Stage::Landing([live.download_slot(site, source)?].into(), Vec::new()),
-            slots => {
-                live.claim_whole(site, source, Access::Read)?;
-                match (slots > MOST_SLOTS).then(|| live.snapshot(site, source)) {
-                    None | Some(Err(Error::OutOfMemory { .. })) => {
-                        let landings = source.chunks(slot_len(source)).map(|slot| live.download_slot(site, slot));
-                        Stage::Landing(landings.collect::<Result<_>>()?, Vec::new())
-                    }
-                    Some(snapshot) => Stage::Snapshot(snapshot?),
-                }
+        // SAFETY: the copy writes all of it.
+        let snapshot =
+            || unsafe { live.alloc_with(site, source.len, |span| live.copy(site, source, span, WhenFull::Block)) };
+        let stage = match (source.len > MOST_SLOTS * slot_len(source)).then(snapshot) {
+            None | Some(Err(Error::OutOfMemory { .. })) => {
+                Stage::Landing(live.download_slots(site, source)?, Vec::new())
             }
+            Some(snapshot) => Stage::Snapshot(snapshot?),
         };
         Ok(Download { token: self.token()?, stage, len: source.len })
-    }
-}
-
-impl<B: Backend> Live<B> {
-    fn snapshot<T: Pod>(&self, site: Site<'_>, source: Span<'_, B>) -> Result<Buffer<B, T>> {
-        // SAFETY: the copy below writes all of it, or else the buffer is dropped.
-        let snapshot = unsafe { self.alloc_uninit::<T>(source.len, site.location) }?;
-        self.copy(site, source, snapshot.span(), WhenFull::Block)?;
-        Ok(snapshot)
     }
 }
 

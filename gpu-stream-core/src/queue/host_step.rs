@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::{Live, Operation, Queue};
 use crate::{
-    Access, Backend, OnHost, Result, Stream, Token, ViewMut,
+    Access, Backend, PinnedPlace, Result, Stream, Token, ViewMut,
     memory::{Allocation, HostAccess, Span},
     order::OpName,
     token::Task,
@@ -66,14 +66,14 @@ impl<B: Backend> Live<B> {
         step: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<Token> {
         let task = Arc::new(Task::default());
-        let shared = task.clone();
+        let (shared, hub) = (task.clone(), self.device().hub().clone());
         self.host_step(operation, move |outcome| {
             let start = Instant::now();
-            let result = contain(|| outcome.and_then(|()| step())).and_then(|result| result);
-            if let Err(error) = &result {
+            let ran = contain(|| outcome.and_then(|()| step())).inspect_err(|panic| hub.report_panic(panic.clone()));
+            if let Ok(Err(error)) = &ran {
                 tracing::warn!(%error, "a host step failed");
             }
-            shared.finish(result, start.elapsed());
+            shared.finish(ran.and_then(|result| result), start.elapsed());
         })?;
         // The stream's part comes first: waiting for it is what drives a seeded schedule.
         let stream = Token::of_stream(self.timeline.frontier.id, self.record(None)?.into_work());
@@ -98,7 +98,7 @@ impl<B: Backend> Queue<B> {
     #[track_caller]
     pub fn host_step_on<'a, T: Pod>(
         &self,
-        memory: impl Into<ViewMut<'a, B, T, OnHost>>,
+        memory: impl Into<ViewMut<'a, B, T, PinnedPlace>>,
         step: impl FnOnce(&mut [T]) -> Result<()> + Send + 'static,
     ) -> Result<Token> {
         let span = memory.into().span;

@@ -46,14 +46,15 @@ impl<B: Backend> Channel<B> {
     fn is_exposed(&self) -> bool {
         self.exposed.load(Ordering::Acquire)
     }
+}
 
-    pub(crate) fn synchronize_raw(&self) -> Result<()> {
-        if self.raw.peek()? {
-            return Ok(());
-        }
-        UserCode::permit("synchronizing a queue", Awaited::Device)?;
-        self.raw.synchronize()
+/// Waits for work that no timeline knows of.
+pub(crate) fn synchronize_raw(stream: &impl Stream) -> Result<()> {
+    if stream.peek()? {
+        return Ok(());
     }
+    UserCode::permit("synchronizing a queue", Awaited::Device)?;
+    stream.synchronize()
 }
 
 /// The order that the driver adds between the legacy default stream and blocking streams.
@@ -110,7 +111,7 @@ impl<B: Backend> Live<B> {
             name: if options.name.is_empty() { raw.id().to_string() } else { options.name }.into(),
             raw,
             callbacks: Callbacks::new(&device.reactor),
-            host_steps: Mutex::new(device.hub().host_step_lane()),
+            host_steps: Mutex::new(device.hub().background_lane()),
             copy_budget: options.copy_budget.map(CopyBudget::new),
             staging: CopyBudget::new(STAGING_RING),
             exposed: AtomicBool::new(false),
@@ -178,7 +179,7 @@ impl<B: Backend> Live<B> {
         let mut submitter = self.lock()?;
         self.timeline.check()?;
         let (frontier, seq) = (&mark.timeline.frontier, mark.seq);
-        if !frontier.has_settled(seq) && !submitter.clock.covers(frontier.id, seq) {
+        if !frontier.was_observed(seq) && !submitter.clock.covers(frontier.id, seq) {
             if !frontier.has_completed(seq) {
                 mark.timeline.check()?;
                 self.channel.raw.wait(&mark.event)?;
@@ -220,6 +221,12 @@ impl<B: Backend> Live<B> {
     }
 
     pub(super) fn is_done(&self) -> Result<bool> {
+        // A submitter that the stream holds back has the lock, and may keep it for long.
+        if let (None, Some(last)) = (self.submitter.try_lock().map(drop), self.timeline.last())
+            && !self.device().hub().poll(|| last.peek())?
+        {
+            return Ok(false);
+        }
         let extent = self.extent()?;
         let is_done = self.device().hub().poll(|| {
             for mark in extent.marks() {
@@ -239,7 +246,7 @@ impl<B: Backend> Live<B> {
         let extent = self.extent()?;
         extent.marks().try_for_each(|mark| mark.block("synchronizing a queue"))?;
         if self.channel.is_exposed() {
-            self.channel.synchronize_raw()?;
+            synchronize_raw(&self.channel.raw)?;
         }
         extent.observe();
         Ok(())
@@ -248,6 +255,11 @@ impl<B: Backend> Live<B> {
 
 impl<B: Backend> Drop for Live<B> {
     fn drop(&mut self) {
+        // The stream goes with the channel, so only an event can tell a later synchronize of work put on it directly.
+        if self.channel.is_exposed() && self.timeline.kind != StreamKind::LegacyDefault {
+            // A failure is the timeline's, and shows there.
+            let _ = self.submit_marker(&mut self.submitter.lock(), |_| Ok(()));
+        }
         self.timeline.close();
     }
 }

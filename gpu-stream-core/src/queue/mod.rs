@@ -19,7 +19,7 @@ pub(crate) use command::{Command, OwnedCommand};
 pub(crate) use copy::WhenFull;
 pub use download::Download;
 pub use event::QueueEvent;
-pub(crate) use live::{Channel, LegacyOrder, Live};
+pub(crate) use live::{Channel, LegacyOrder, Live, synchronize_raw};
 pub(crate) use submit::Operation;
 
 use crate::{
@@ -82,6 +82,8 @@ impl<B: Backend> Queue<B> {
     }
 
     /// The stream itself. Work put on it directly is covered by later tokens and synchronizes, and orders nothing.
+    ///
+    /// Do not capture it while the queue lives: the library would take work for done that has only been recorded.
     pub fn raw(&self) -> Result<&B::Stream> {
         let channel = &self.as_live("work on the raw stream")?.channel;
         channel.expose();

@@ -3,9 +3,10 @@
 //! The driver's own copies of pageable memory block behind their stream, and use one thread. Here each
 //! slot is an operation of its own, and several threads fill or empty slots while the device copies others.
 
-use std::{num::NonZeroUsize, panic::Location, sync::Arc};
+use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::{Live, Operation, Queue, WhenFull};
 use crate::{
@@ -96,20 +97,33 @@ impl<B: Backend> Live<B> {
         self.timeline.keep(seq.unwrap_or(0), Remains::Own(block));
     }
 
-    pub(super) fn download_slot(&self, site: Site<'_>, source: Span<'_, B>) -> Result<Landing<B>> {
+    /// Submits the download of each slot, or of none: all that can be refused comes first.
+    pub(super) fn download_slots(&self, site: Site<'_>, source: Span<'_, B>) -> Result<VecDeque<Landing<B>>> {
+        let mut slots: SmallVec<[_; 1]> = source.chunks(slot_len(source)).collect();
+        if slots.is_empty() {
+            slots.push(source);
+        }
+        let blocks: SmallVec<[_; 1]> =
+            slots.iter().map(|slot| self.device().pinned_block(slot.bytes())).collect::<Result<_>>()?;
+        self.within_budget(source.bytes(), WhenFull::Block, || {
+            if slots.len() > 1 {
+                self.claim_whole(site, source, Access::Read)?;
+            }
+            let landings = slots.into_iter().zip(blocks).map(|(slot, block)| self.download_slot(site, slot, block));
+            let landings: VecDeque<_> = landings.collect::<Result<_>>()?;
+            let last = landings.back().map_or(0, |landing| landing.mark.seq);
+            Ok((landings, last))
+        })
+    }
+
+    fn download_slot(&self, site: Site<'_>, source: Span<'_, B>, block: Block<B>) -> Result<Landing<B>> {
         let bytes = source.bytes();
-        let block = self.device().pinned_block(bytes)?;
-        let submitted = self.within_budget(bytes, WhenFull::Block, || {
-            let copy = |raw: &_| match bytes {
-                0 => Ok(()),
-                // SAFETY: the source is this device's; `submit` orders it, and the landing keeps the block.
-                _ => unsafe { self.device().backend.copy(raw, source.region(), block.region(0), bytes) },
-            };
-            let mark = self.submit_marked(Operation { site, uses: &[source.used(Access::Read)] }, copy)?;
-            let seq = mark.seq;
-            Ok((mark, seq))
-        });
-        match submitted {
+        let copy = |raw: &_| match bytes {
+            0 => Ok(()),
+            // SAFETY: the source is this device's; `submit` orders it, and the landing keeps the block.
+            _ => unsafe { self.device().backend.copy(raw, source.region(), block.region(0), bytes) },
+        };
+        match self.submit_marked(Operation { site, uses: &[source.used(Access::Read)] }, copy) {
             Ok(mark) => Ok(Landing { block: Some(block), mark, bytes }),
             Err(error) => {
                 self.keep_slot(None, block);
@@ -120,12 +134,13 @@ impl<B: Backend> Live<B> {
 
     pub(super) fn download_into(&self, site: Site<'_>, source: Span<'_, B>, bytes: &mut [u8]) -> Result<()> {
         let len = slot_len(source);
+        let one_slot = |source, bytes: &mut [u8]| self.download_slots(site, source)?[0].collect(bytes);
         if source.len <= len {
-            return self.download_slot(site, source)?.collect(bytes);
+            return one_slot(source, bytes);
         }
         self.claim_whole(site, source, Access::Read)?;
         let slots = bytes.chunks_mut(len * source.allocation.element).zip(source.chunks(len));
-        self.on_several_threads(slots, |(bytes, source)| self.download_slot(site, source)?.collect(bytes))
+        self.on_several_threads(slots, |(bytes, source)| one_slot(source, bytes))
     }
 
     /// Stops at the first error.
@@ -169,16 +184,9 @@ impl<B: Backend> Queue<B> {
     /// It blocks only while 64 MiB of this queue's uploads are in flight, or its copy budget is full.
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<B, T>> {
-        let live = self.as_live("an upload")?;
-        // SAFETY: the upload below writes all of it, or else the buffer is dropped.
-        let buffer = unsafe { live.alloc_uninit::<T>(values.len(), Location::caller()) }?;
-        let site = self.site(&OpName::Builtin("upload"));
-        if let Err(error) = live.upload(site, bytemuck::cast_slice(values), buffer.span()) {
-            // The free must follow the allocation, even if no slot was submitted. If this fails too, the queue has failed.
-            let _ = live.claim_whole(site, buffer.span(), Access::Write);
-            return Err(error);
-        }
-        Ok(buffer)
+        let (live, site) = (self.as_live("an upload")?, self.site(&OpName::Builtin("upload")));
+        // SAFETY: the upload writes all of it.
+        unsafe { live.alloc_with(site, values.len(), |span| live.upload(site, bytemuck::cast_slice(values), span)) }
     }
 
     /// [`upload`](Self::upload) into a range that is as long as `values`.
@@ -192,6 +200,8 @@ impl<B: Backend> Queue<B> {
     }
 
     /// Copies `source` into a slice that is as long, and blocks until that is done.
+    ///
+    /// If pinned memory runs out in the middle of a large download, part of it has been done, and it counts as a read.
     #[track_caller]
     pub fn download_into<'a, T: Pod>(&self, source: impl Into<View<'a, B, T>>, values: &mut [T]) -> Result<()> {
         let source = source.into().span;

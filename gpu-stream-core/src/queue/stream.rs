@@ -6,7 +6,8 @@ use super::{Queue, QueueEvent, Role, event::Recorded};
 use crate::{
     Backend, Completions, Error, Event, EventKind, Priority, Result, Stream, StreamId, StreamKind, StreamOptions,
     Token, Waits,
-    completion::{Callbacks, HasCallbacks},
+    completion::{Callbacks, HasCallbacks, Internal},
+    traits::Known,
 };
 
 impl<B: Backend> Stream for Queue<B> {
@@ -95,15 +96,23 @@ impl<B: Backend> Stream for Queue<B> {
 }
 
 impl<B: Backend> HasCallbacks for Queue<B> {
-    fn callbacks(&self) -> &Callbacks {
+    fn callbacks(&self, _: Internal) -> &Callbacks {
         match &self.role {
             Role::Live(live) => &live.channel.callbacks,
             Role::Recording(track) => &track.recording.callbacks,
         }
     }
 
-    fn snapshot(&self, call: &'static str) -> Result<Arc<dyn Event>> {
+    fn snapshot(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>> {
         Ok(self.as_live(call)?.record(None)?)
+    }
+
+    /// The event itself would keep the device, and so the reactor, from ever being dropped.
+    fn take_over(&self, _: Internal, event: QueueEvent<B>) -> Arc<dyn Event> {
+        match event.mark() {
+            Ok(Some(mark)) => mark,
+            outcome => Arc::new(Known(outcome.map(drop))),
+        }
     }
 }
 

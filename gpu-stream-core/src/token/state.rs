@@ -169,7 +169,9 @@ impl State {
                 state.watch_next();
             };
             if self.works[index].watch(then) {
-                return;
+                // No thread may ever come by, so a future that slept through a host task must poll again.
+                let waker = self.works[index].needs_polls().then(|| self.inner.lock().waker.take());
+                return waker.into_iter().flatten().for_each(Waker::wake);
             }
         }
     }

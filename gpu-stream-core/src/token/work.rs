@@ -61,6 +61,10 @@ impl Work {
         }
     }
 
+    pub(super) fn needs_polls(&self) -> bool {
+        matches!(self, Self::Stream { list, .. } if !list.hub.has_worker())
+    }
+
     pub(super) fn nudge(&self) {
         if let Self::Stream { list, .. } = self {
             list.hub.nudge();

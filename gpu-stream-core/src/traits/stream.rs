@@ -8,7 +8,7 @@ pub trait Stream: Send + Sync + Sized + 'static {
     /// The events that this stream records and waits for.
     type Event: Event;
 
-    /// Equal for two handles exactly if they are the same stream.
+    /// Clones have the same id, and two handles with one id are the same stream.
     fn id(&self) -> StreamId;
 
     /// The ordinal of the stream's device.

@@ -116,6 +116,7 @@ fn a_host_step_that_panics_lets_its_stream_and_its_memory_go() {
         })?;
         assert_eq!(*pinned.read()?, [7, 0, 0, 0]);
         assert_refused!(step.synchronize(), Error::Panicked { .. });
+        assert_eq!(device.reactor().take_panics().len(), 1);
         Ok(())
     });
 }

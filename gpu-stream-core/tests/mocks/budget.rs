@@ -21,7 +21,7 @@ fn room_comes_back_in_order_and_only_the_oldest_copy_is_polled() {
     let stream = script.stream("s");
     [60, 40].into_iter().for_each(|bytes| copy(&budget, &stream, bytes).unwrap());
     script.take_log();
-    assert!(matches!(budget.try_admit(1), Err(Error::OverBudget { bytes: 1, in_flight: 100, budget: 100 })));
+    assert!(matches!(budget.try_admit(1), Err(Error::OverBudget { bytes: 1, in_flight: 100, budget: 100, .. })));
     assert_eq!(script.take_log(), ["poll e1"]);
     script.finish("e1");
     assert_eq!(budget.in_flight(), 40);

@@ -87,7 +87,7 @@ fn a_failure_at_any_call_loses_no_value_and_no_lease() {
         let pool = FixedPool::new([()], &reactor);
         let [a, b] = ["a", "b"].map(|name| Watched::new(script.stream(name), &reactor));
         let run = || -> Result<()> {
-            let token = a.timed(|| Ok(()))?.with_child(b.token()?);
+            let token = a.timed(|| Ok(()))?.1.with_child(b.token()?);
             token.keep(Held(script.clone(), "value"));
             token.hold_lease(pool.acquire()?);
             assert_eq!(pool.available(), 0, "the lease came back before the child's end");

@@ -56,6 +56,11 @@ impl Scheduler {
         }
     }
 
+    #[inline]
+    pub(crate) fn note_activity(&self) {
+        self.seeded().into_iter().for_each(|seeded| seeded.note_activity());
+    }
+
     /// The host has asked about `stream`, and it is not done.
     pub(crate) fn note_wanted(&self, stream: &Arc<StreamState>) {
         self.seeded().into_iter().for_each(|seeded| seeded.note_wanted(stream));

@@ -73,6 +73,10 @@ impl Seeded {
         state.last_activity = Instant::now();
     }
 
+    pub(super) fn note_activity(&self) {
+        lock(&self.state).last_activity = Instant::now();
+    }
+
     pub(super) fn note_wanted(&self, stream: &Arc<StreamState>) {
         lock(&self.state).wanted = Arc::downgrade(stream);
     }

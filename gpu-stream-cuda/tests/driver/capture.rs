@@ -65,7 +65,7 @@ fn queries_and_the_worker_leave_it_intact() -> Outcome {
     assert_harmless(|| {
         let gate = device.gate()?;
         queue.hold(&gate)?;
-        let token = queue.timed(|| queue.fill(&mut values, 1))?;
+        let ((), token) = queue.timed(|| queue.fill(&mut values, 1))?;
         let (sender, notified) = channel();
         queue.notify(move |outcome| drop(sender.send(outcome)));
         assert!(!token.is_done()? && !queue.is_done()? && !queue.raw()?.is_done()?);
