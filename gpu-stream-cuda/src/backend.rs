@@ -31,7 +31,7 @@ impl Cuda {
     ///
     /// If the context has no stream of cudarc's yet, cudarc synchronizes it, as it does for any first stream.
     pub fn on_context(context: Arc<CudaContext>) -> Result<Self> {
-        let context = Context::new(Driver::load()?, context);
+        let context = Context::new(Driver::load()?, context)?;
         if !context.cudarc.has_async_alloc() {
             return Err(unavailable("the device has no stream-ordered memory pools"));
         }

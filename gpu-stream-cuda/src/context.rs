@@ -1,18 +1,17 @@
 //! Making a context current for one call, and leaving the thread as it was.
 
-use std::{
-    mem::ManuallyDrop,
-    ptr::null_mut,
-    sync::{Arc, OnceLock, Weak},
-};
+use std::{mem::ManuallyDrop, ptr::null_mut, sync::Arc};
 
 use cudarc::driver::{
-    CudaContext, CudaStream, DriverError,
+    CudaContext, DriverError,
     sys::{self, CUstreamCaptureMode},
 };
 use gpu_stream_core::{Error, Result, StreamId};
 
-use crate::driver::{self, Driver, check};
+use crate::{
+    driver::{self, Driver, check},
+    sanitizer::Sanitizer,
+};
 
 pub(crate) struct Context {
     /// Dropped by hand, as cudarc makes the context current for that.
@@ -20,8 +19,7 @@ pub(crate) struct Context {
     pub(crate) driver: Driver,
     /// All handles to the legacy default stream have this id.
     pub(crate) default_stream: StreamId,
-    /// Under compute-sanitizer, the first stream, which has seen every synchronize.
-    pub(crate) eldest: OnceLock<Weak<CudaStream>>,
+    pub(crate) sanitizer: Option<Sanitizer>,
 }
 
 /// Gives the thread its context and its capture mode back.
@@ -57,13 +55,20 @@ impl Drop for Entered {
 }
 
 impl Context {
-    pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>) -> Arc<Self> {
-        Arc::new(Self {
-            cudarc: ManuallyDrop::new(cudarc),
-            driver,
-            default_stream: StreamId::unique(),
-            eldest: OnceLock::new(),
-        })
+    pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>) -> Result<Arc<Self>> {
+        let mut context =
+            Self { cudarc: ManuallyDrop::new(cudarc), driver, default_stream: StreamId::unique(), sanitizer: None };
+        context.sanitizer = context.with_cudarc("cuStreamCreate", Sanitizer::detect)?;
+        Ok(Arc::new(context))
+    }
+
+    /// Follows a query that said "done" with a synchronize, if the sanitizer needs to see one.
+    #[inline]
+    pub(crate) fn confirm(&self, is_done: bool, synchronize: impl FnOnce() -> Result<()>) -> Result<bool> {
+        if is_done && self.sanitizer.is_some() {
+            synchronize()?;
+        }
+        Ok(is_done)
     }
 
     #[inline]
@@ -114,6 +119,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         let _entered = self.enter_relaxed();
+        self.sanitizer = None;
         // SAFETY: the field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.cudarc) };
     }

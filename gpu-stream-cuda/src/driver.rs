@@ -6,8 +6,6 @@ use cudarc::driver::sys::{self, CUresult};
 use gpu_stream_core::{Error, Result};
 use libloading::Library;
 
-use crate::sanitizer::Sanitizer;
-
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 pub(crate) const OLDEST_VERSION: i32 = 12_000;
 
@@ -24,7 +22,6 @@ pub(crate) struct Driver {
     /// As in 12000 for CUDA 12.0.
     #[cfg_attr(not(feature = "nvrtc"), expect(dead_code))]
     pub(crate) version: i32,
-    pub(crate) sanitizer: Sanitizer,
     _library: Library,
 }
 
@@ -58,7 +55,7 @@ impl Driver {
                 version % 1000 / 10
             )));
         }
-        Ok(Self { elapsed_time, version, sanitizer: Sanitizer::detect(), _library: library })
+        Ok(Self { elapsed_time, version, _library: library })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

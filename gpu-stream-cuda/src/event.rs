@@ -58,7 +58,7 @@ impl Event for CudaEvent {
         let is_done = is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle) })?;
         // SAFETY: as above.
         let synchronize = || unsafe { call!(self.context.enter(), cuEventSynchronize(self.handle)) };
-        self.context.driver.sanitizer.confirm(is_done, synchronize)
+        self.context.confirm(is_done, synchronize)
     }
 
     /// Polls, as the driver's own wait either takes a whole core or wakes late.

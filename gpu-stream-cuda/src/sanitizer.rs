@@ -1,30 +1,50 @@
-//! Living with compute-sanitizer, which sees three things differently from the driver.
+//! Living with compute-sanitizer, which sees three things differently from the driver. Unless told of the
+//! order that it misses, it reports the memory accesses that rest on it, and then kills the kernel.
 //!
-//! - Its race tracking learns order from a synchronize, but not from a query that said "done". Unless told,
-//!   it would report every use of memory that rests on one, and then kill the kernel.
-//! - It tells only the streams that exist of a synchronize, so a new stream must learn it from an older one.
+//! - It learns order from a synchronize, but not from a query that said "done".
+//! - It tells a new stream nothing of the past: neither of synchronizes, nor of work on the legacy default stream.
 //! - It makes the destruction of a stream wait for that stream's work.
 
-/// Whether compute-sanitizer runs this process.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sanitizer {
-    Absent,
-    Attached,
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
+use gpu_stream_core::StreamKind;
+
+use crate::stream::Handle;
+
+/// What one context keeps while the sanitizer runs the process. Each call needs that context current.
+pub(crate) struct Sanitizer {
+    /// It is older than every other stream of ours, so it has been told of each synchronize. No work runs on it.
+    eldest: Arc<CudaStream>,
+    /// The latest record on the legacy default stream.
+    legacy: CudaEvent,
+    /// Streams that were dropped while busy. They go with the context.
+    dropped: Mutex<Vec<Handle>>,
 }
 
 impl Sanitizer {
-    pub(crate) fn detect() -> Self {
-        let is_its_own =
-            |(name, _): (std::ffi::OsString, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION");
-        if std::env::vars_os().any(is_its_own) { Self::Attached } else { Self::Absent }
+    pub(crate) fn detect(context: &Arc<CudaContext>) -> Result<Option<Self>, DriverError> {
+        if !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION")) {
+            return Ok(None);
+        }
+        Ok(Some(Self { eldest: context.new_stream()?, legacy: context.new_event(None)?, dropped: Mutex::default() }))
     }
 
-    /// Follows a query that said "done" with `synchronize`, which then returns at once.
-    #[inline]
-    pub(crate) fn confirm<E>(self, is_done: bool, synchronize: impl FnOnce() -> Result<(), E>) -> Result<bool, E> {
-        if is_done && self == Self::Attached {
-            synchronize()?;
+    /// Makes a new stream wait for what it follows anyway.
+    pub(crate) fn introduce(&self, stream: &CudaStream, kind: StreamKind) -> Result<(), DriverError> {
+        match kind {
+            StreamKind::LegacyDefault => Ok(()),
+            StreamKind::Blocking => stream.join(&self.eldest).and_then(|()| stream.wait(&self.legacy)),
+            _ => stream.join(&self.eldest),
         }
-        Ok(is_done)
+    }
+
+    /// Right behind another record there, this one adds no order.
+    pub(crate) fn note_legacy_record(&self, legacy: &CudaStream) -> Result<(), DriverError> {
+        self.legacy.record(legacy)
+    }
+
+    pub(crate) fn keep_busy(&self, stream: Handle) {
+        self.dropped.lock().unwrap_or_else(PoisonError::into_inner).push(stream);
     }
 }

@@ -14,8 +14,7 @@ use gpu_stream_core::{Error, Event, EventKind, Result, Stream, StreamId, StreamK
 use crate::{
     CudaEvent,
     context::Context,
-    driver::{call, is_ready, warn_on_error},
-    sanitizer::Sanitizer,
+    driver::{call, check, is_ready, warn_on_error},
 };
 
 /// The handles that the driver reserves.
@@ -27,13 +26,18 @@ const PER_THREAD: usize = 2;
 pub struct CudaStream(Arc<Inner>);
 
 struct Inner {
-    /// Dropped by hand, as cudarc makes the context current for that.
-    cudarc: ManuallyDrop<Arc<safe::CudaStream>>,
-    owner: Owner,
+    /// Dropped by hand, with the context current.
+    handle: ManuallyDrop<Handle>,
     id: StreamId,
     kind: StreamKind,
     priority: i32,
     context: Arc<Context>,
+}
+
+/// The driver's stream. Drop it only while its context is current, which cudarc would otherwise make it for good.
+pub(crate) struct Handle {
+    cudarc: Arc<safe::CudaStream>,
+    owner: Owner,
 }
 
 /// Who destroys the driver's stream.
@@ -65,15 +69,10 @@ impl CudaStream {
         };
         let priority = if kind == StreamKind::LegacyDefault { 0 } else { priority };
         let stream = Self::assemble(context, cudarc, owner, kind, priority);
-        if context.driver.sanitizer == Sanitizer::Attached && kind != StreamKind::LegacyDefault {
-            stream.follow_eldest()?;
+        if let Some(sanitizer) = &context.sanitizer {
+            context.with_cudarc("cuStreamWaitEvent", |_| sanitizer.introduce(stream.cudarc(), kind))?;
         }
         Ok(stream)
-    }
-
-    fn follow_eldest(&self) -> Result<()> {
-        let eldest = self.context().eldest.get_or_init(|| Arc::downgrade(self.cudarc())).upgrade();
-        self.context().with_cudarc("cuStreamWaitEvent", |_| eldest.map_or(Ok(()), |eldest| self.cudarc().join(&eldest)))
     }
 
     pub(crate) fn on_cudarc(context: &Arc<Context>, cudarc: Arc<safe::CudaStream>) -> Result<Self> {
@@ -108,20 +107,26 @@ impl CudaStream {
         priority: i32,
     ) -> Self {
         let id = if kind == StreamKind::LegacyDefault { context.default_stream } else { StreamId::unique() };
-        Self(Arc::new(Inner { cudarc: ManuallyDrop::new(cudarc), owner, id, kind, priority, context: context.clone() }))
+        Self(Arc::new(Inner {
+            handle: ManuallyDrop::new(Handle { cudarc, owner }),
+            id,
+            kind,
+            priority,
+            context: context.clone(),
+        }))
     }
 
     /// The stream as cudarc's, for cuBLAS, cuDNN and NCCL. A clone of it keeps the stream alive.
     ///
     /// cudarc cannot own a [blocking](StreamKind::Blocking) stream. If a clone outlives one, it lasts as long as the context.
     pub fn cudarc(&self) -> &Arc<safe::CudaStream> {
-        &self.0.cudarc
+        &self.0.handle.cudarc
     }
 
     /// The driver's handle, valid while this stream lives.
     #[inline]
     pub fn cu_stream(&self) -> sys::CUstream {
-        self.0.cudarc.cu_stream()
+        self.0.handle.cudarc.cu_stream()
     }
 
     pub(crate) fn name_for_profilers(&self, name: &str) {
@@ -171,7 +176,12 @@ impl Stream for CudaStream {
         // SAFETY: both are alive, and of one context.
         unsafe { call!(self.context().enter(), cuEventRecord(event.cu_event(), self.cu_stream())) }?;
         event.is_recorded.store(true, Ordering::Release);
-        Ok(())
+        match &self.context().sanitizer {
+            Some(sanitizer) if self.0.kind == StreamKind::LegacyDefault => {
+                self.context().with_cudarc("cuEventRecord", |_| sanitizer.note_legacy_record(self.cudarc()))
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline]
@@ -186,7 +196,7 @@ impl Stream for CudaStream {
         let is_done = is_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(self.cu_stream()) })?;
         // SAFETY: as above.
         let synchronize = || unsafe { call!(self.context().enter(), cuStreamSynchronize(self.cu_stream())) };
-        self.context().driver.sanitizer.confirm(is_done, synchronize)
+        self.context().confirm(is_done, synchronize)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -205,19 +215,22 @@ impl Drop for Inner {
     fn drop(&mut self) {
         let _entered = self.context.enter_relaxed();
         // SAFETY: the field is not used again.
-        let cudarc = unsafe { ManuallyDrop::take(&mut self.cudarc) };
+        let handle = unsafe { ManuallyDrop::take(&mut self.handle) };
         // SAFETY: the stream is alive.
-        let is_busy = || unsafe { sys::cuStreamQuery(cudarc.cu_stream()) } == sys::CUresult::CUDA_ERROR_NOT_READY;
-        if self.context.driver.sanitizer == Sanitizer::Attached && is_busy() {
-            // A leak is the lesser evil: the drop must not block.
-            return std::mem::forget(cudarc);
+        let is_busy =
+            || unsafe { sys::cuStreamQuery(handle.cudarc.cu_stream()) } == sys::CUresult::CUDA_ERROR_NOT_READY;
+        if let Some(sanitizer) = self.context.sanitizer.as_ref().filter(|_| is_busy()) {
+            sanitizer.keep_busy(handle);
         }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
         // A blocking stream that someone still has as cudarc's must stay for good.
-        if let Some(last) = Arc::into_inner(cudarc)
-            && self.owner == Owner::Us
-        {
+        if self.owner == Owner::Us && Arc::get_mut(&mut self.cudarc).is_some() {
             // SAFETY: nobody else has the stream. The driver releases a busy one when its work is done.
-            warn_on_error(unsafe { call!(self.context.enter(), cuStreamDestroy_v2(last.cu_stream())) });
+            warn_on_error(check("cuStreamDestroy_v2", unsafe { sys::cuStreamDestroy_v2(self.cudarc.cu_stream()) }));
         }
     }
 }
