@@ -12,6 +12,9 @@ register! {
     c4_a_refused_submitter_is_woken_when_there_is_room;
     c4_a_blocking_copy_waits_for_room [unseeded];
     c4_transfers_count_and_kernels_and_refused_copies_do_not;
+    c4_a_download_of_many_slots_is_admitted_as_one_copy;
+    c4_a_callback_may_copy_within_the_same_budget;
+    c4_a_loop_that_polls_the_bytes_in_flight_ends;
     c4_a_budget_works_on_any_stream<S>;
 }
 
@@ -85,6 +88,41 @@ fn c4_transfers_count_and_kernels_and_refused_copies_do_not<B: Backend>(rig: &Ri
     queue.upload_into(&[1], x.slice_mut(..1)?)?;
     drop(queue.download(&y)?);
     assert_eq!(queue.bytes_in_flight(), 20);
+    Ok(())
+}
+
+fn c4_a_download_of_many_slots_is_admitted_as_one_copy<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, len) = (rig.queue(StreamOptions::new("budgeted").copy_budget(4 << 20))?, 8 << 20);
+    let mut x = queue.zeros::<u8>(len)?;
+    queue.fill(&mut x, 7)?;
+    let gate = rig.hold(&queue)?;
+    block_on(queue.room_for(len))?;
+    let download = queue.download(&x)?;
+    assert_eq!(queue.bytes_in_flight(), len);
+    gate.open();
+    assert!(download.synchronize()? == vec![7; len]);
+    Ok(())
+}
+
+fn c4_a_callback_may_copy_within_the_same_budget<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, log) = (rig.queue(StreamOptions::new("budgeted").copy_budget(16))?, Log::new());
+    let ([x, mut y, mut theirs, source], same, sink) = (ready(rig)?, queue.clone(), log.sink());
+    queue.notify(move |_| sink(same.copy(&source, &mut theirs)));
+    // The callback is ready, so a seeded schedule could run it inside the copy.
+    rig.settle()?;
+    queue.copy(&x, &mut y)?;
+    queue.synchronize_callbacks()?;
+    assert!(matches!(log.entries()[..], [Ok(())]), "{:?}", log.entries());
+    Ok(())
+}
+
+fn c4_a_loop_that_polls_the_bytes_in_flight_ends<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, [x, mut y]) = (budgeted(rig)?, ready(rig)?);
+    let gate = rig.hold(&queue)?;
+    queue.copy(&x, &mut y)?;
+    assert_eq!(queue.bytes_in_flight(), 16);
+    gate.open();
+    poll_until(|| Ok(queue.bytes_in_flight() == 0))?;
     Ok(())
 }
 

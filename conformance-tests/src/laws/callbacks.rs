@@ -16,6 +16,7 @@ register! {
     c1_a_callback_may_submit_work;
     c1_a_callback_may_drop_its_own_device [unseeded];
     c1_a_callbacks_panic_is_contained_and_reported<S>;
+    c1_a_jobs_panic_is_reported_whoever_closes_it<S>;
     c1_a_blocking_call_in_a_callback_works_or_is_refused<S>;
     c1_a_callback_does_not_stall_its_stream<S> [unseeded];
 }
@@ -150,6 +151,27 @@ fn c1_a_callbacks_panic_is_contained_and_reported<B: Backend, S: Subject<B>>(rig
     assert_eq!(log.entries(), ["the next"]);
     assert!(matches!(&rig.reactor().take_panics()[..], [Error::Panicked { message }] if message == "in a callback"));
     assert!(rig.reactor().take_panics().is_empty());
+    Ok(())
+}
+
+fn c1_a_jobs_panic_is_reported_whoever_closes_it<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+    let stream = rig.stream::<S>("only")?;
+    let [by_fence, by_host] = ["by a fence", "by the host"].map(|name| Job::new(move |_| panic_quietly(name)));
+    let gate = rig.hold(&stream)?;
+    stream.fence(&by_fence);
+    stream.fence(&by_host);
+    drop((by_fence, gate));
+    stream.synchronize_callbacks()?;
+    drop(by_host);
+    let panics = rig.reactor().take_panics();
+    assert!(
+        panics
+            .iter()
+            .map(Error::to_string)
+            .zip(["by a fence", "by the host"])
+            .all(|(panic, name)| panic.contains(name))
+    );
+    assert_eq!(panics.len(), 2);
     Ok(())
 }
 

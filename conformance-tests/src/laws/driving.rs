@@ -16,6 +16,7 @@ register! {
     c2_a_loop_of_reaps_ends<S> [manual];
     c2_blocking_calls_and_futures_need_no_worker<S> [manual];
     c2_a_dropped_reactor_abandons_no_callback [unseeded];
+    c2_a_callback_after_an_event_outlives_a_device_without_a_worker [unseeded];
     c3_the_worker_starts_on_need_and_ends_when_idle<S> [unseeded];
     c3_long_waits_sleep [unseeded];
     c3_a_device_that_spins_gives_the_same_results [unseeded];
@@ -106,6 +107,14 @@ fn c2_a_dropped_reactor_abandons_no_callback<B: Backend>(rig: &Rig<B>) -> Verdic
     stream.notify(move |outcome| sender.send(outcome).unwrap());
     drop((stream, reactor));
     gate.open();
+    Ok(ran.recv().expect("the callback was dropped")?)
+}
+
+fn c2_a_callback_after_an_event_outlives_a_device_without_a_worker<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let device = Device::new(rig.open_backend(0)?, DeviceOptions::default().drive(Drive::Manual));
+    let (queue, (sender, ran)) = (device.queue("only")?, std::sync::mpsc::channel());
+    queue.notify_after(recorded(&queue)?, move |outcome| sender.send(outcome).unwrap());
+    drop((queue, device));
     Ok(ran.recv().expect("the callback was dropped")?)
 }
 

@@ -1,4 +1,6 @@
-//! O1, O3, T1 and F2 for work that another library submits.
+//! The laws for work that another library submits.
+
+use std::sync::mpsc;
 
 use gpu_stream::{
     Foreign, Place, RawSlice,
@@ -11,6 +13,8 @@ register! {
     o1_foreign_work_is_ordered_like_a_kernel;
     o3_foreign_work_is_checked_like_a_kernel [strict];
     t1_a_token_covers_earlier_work_on_the_raw_stream;
+    s5_a_device_synchronize_covers_raw_work_of_a_dropped_queue [unseeded];
+    s4_is_done_does_not_wait_for_another_threads_submission;
     f2_foreign_work_with_only_a_cpu_body_runs_or_is_refused;
     f2_the_error_or_panic_of_foreign_work_goes_to_its_submitter;
 }
@@ -75,6 +79,43 @@ fn t1_a_token_covers_earlier_work_on_the_raw_stream<B: Backend>(rig: &Rig<B>) ->
     token.synchronize()?;
     assert_eq!(fetch(&rig.queue("reader")?, &x)?, [7; 4]);
     Ok(())
+}
+
+fn s5_a_device_synchronize_covers_raw_work_of_a_dropped_queue<B: Backend>(rig: &Rig<B>) -> Verdict {
+    for kind in [StreamKind::NonBlocking, StreamKind::Blocking, StreamKind::LegacyDefault] {
+        let (queue, end) =
+            (rig.queue(StreamOptions::new("exposed").kind(kind))?, rig.backend().event(EventKind::Plain)?);
+        std::thread::scope(|scope| -> Verdict {
+            let gate = rig.backend().gate()?;
+            rig.backend().hold(queue.raw()?, &gate)?;
+            queue.raw()?.record(&end)?;
+            drop(queue);
+            let waiter = scope.spawn(|| rig.synchronize().and_then(|()| end.peek()));
+            rig.settle()?;
+            drop(gate);
+            assert!(joined(waiter)?, "{kind:?}");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn s4_is_done_does_not_wait_for_another_threads_submission<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, [x, mut y]) = (rig.queue("busy")?, ready(rig)?);
+    let _gate = rig.hold(&queue)?;
+    let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        // It stays inside its submission, as one does that a full stream holds back.
+        let stay = move || enter.send(()).map(|()| released.recv().unwrap_or_default()).map_err(Error::other);
+        // SAFETY: the native body touches no memory.
+        let submitter = scope
+            .spawn(|| unsafe { queue.submit_foreign(on_the_cpu().on(move |_: &B::Stream, _| stay()), (&x, &mut y)) });
+        entered.recv().unwrap();
+        let is_done = queue.is_done();
+        drop(release);
+        assert!(!is_done?);
+        Ok(joined(submitter)?)
+    })
 }
 
 fn f2_foreign_work_with_only_a_cpu_body_runs_or_is_refused<B: Backend>(rig: &Rig<B>) -> Verdict {

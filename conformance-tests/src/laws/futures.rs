@@ -20,6 +20,7 @@ register! {
     t4_an_aborted_task_releases_what_it_held_only_after_the_work;
     t4_a_forgotten_future_holds_up_no_other<S>;
     t4_a_pending_future_is_woken_through_its_latest_waker<S> [unseeded];
+    t4_a_host_task_with_a_stream_child_needs_no_worker<S> [manual];
     t4_many_tasks_await_on_several_threads [unseeded];
 }
 
@@ -128,6 +129,18 @@ fn t4_a_pending_future_is_woken_through_its_latest_waker<B: Backend, S: Subject<
     assert!(poll_once(&mut token).is_ready());
     assert_eq!(stale.0.load(SeqCst), 0);
     Ok(())
+}
+
+fn t4_a_host_task_with_a_stream_child_needs_no_worker<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+    let (stream, (release, released)) = (rig.stream::<S>("child")?, std::sync::mpsc::channel());
+    let gate = rig.hold(&stream)?;
+    let mut token = Token::spawn(move || released.recv().map_err(Error::other))?.with_child(stream.token()?);
+    let wakes = put_to_sleep(&mut token);
+    release.send(()).unwrap();
+    // Only polls can finish the child, so the task's end must ask for them.
+    poll_until(|| Ok(wakes.0.load(SeqCst) > 0))?;
+    gate.open();
+    Ok(block_on(token)?)
 }
 
 fn t4_many_tasks_await_on_several_threads<B: Backend>(rig: &Rig<B>) -> Verdict {

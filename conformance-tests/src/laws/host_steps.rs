@@ -63,6 +63,7 @@ fn c1_a_host_steps_error_or_panic_goes_to_its_token<B: Backend>(rig: &Rig<B>) ->
     assert_eq!(fetch(&queue, &x)?, [7; 4]);
     assert_err!(failed.synchronize(), Error::Other(error) if error.to_string() == "no such file");
     assert_err!(panicked.synchronize(), Error::Panicked { message } if message == "in a step");
+    assert!(matches!(&rig.reactor().take_panics()[..], [Error::Panicked { message }] if message == "in a step"));
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! M4: disjoint parts of a buffer, and shared access.
 
+use std::sync::Arc;
+
 use gpu_stream::Access;
 
 use super::support::*;
@@ -8,6 +10,8 @@ register! {
     m4_borrowed_parts_go_to_different_threads [strict];
     m4_owned_parts_go_to_different_threads_and_join_again [strict];
     m4_only_neighbours_join;
+    m4_a_mutable_view_lends_ranges_to_read_and_to_write [strict];
+    m4_leases_arcs_and_mutable_borrows_serve_as_views;
     m4_a_part_outlives_the_rest_of_its_buffer;
     m4_shared_accesses_do_not_wait_for_each_other;
     m4_shared_accesses_at_once_lose_no_update [strict];
@@ -50,6 +54,27 @@ fn m4_only_neighbours_join<B: Backend>(rig: &Rig<B>) -> Verdict {
     let last = x.unsplit(last).unwrap_err().value;
     [middle, last].into_iter().try_for_each(|part| x.unsplit(part)).map_err(Error::from)?;
     assert_eq!(x.len(), 4);
+    Ok(())
+}
+
+fn m4_a_mutable_view_lends_ranges_to_read_and_to_write<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let ([first, second], [mut x]) = (rig.queues(["first", "second"])?, ready(rig)?);
+    let mut back = x.slice_mut(1..)?;
+    first.fill(back.slice_mut(..1)?, 7)?;
+    let reads = [first.download(back.slice(1..)?)?, second.download(back.slice(1..)?)?];
+    assert_err!(second.download(back.slice(..1)?), Error::Race(race) if race.elements == (1..2));
+    for read in reads {
+        assert_eq!(read.synchronize()?, [0, 0]);
+    }
+    assert_eq!(fetch(&first, back)?, [7, 0, 0]);
+    Ok(())
+}
+
+fn m4_leases_arcs_and_mutable_borrows_serve_as_views<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, mut slot, [mut x]) = (rig.queue("only")?, rig.pinned_pool::<u32>(1, 4)?.acquire()?, ready(rig)?);
+    queue.copy(&Arc::new(queue.upload(&[1, 2, 3, 4])?), &mut slot)?;
+    queue.copy(&slot, &mut x)?;
+    assert_eq!(fetch(&queue, &mut x)?, [1, 2, 3, 4]);
     Ok(())
 }
 

@@ -15,6 +15,7 @@ register! {
     p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<S>;
     p2_blocking_and_timed_acquires_get_a_returned_lease<S> [unseeded];
     p2_waiters_are_served_in_order<S>;
+    p2_a_waiter_is_not_work_of_the_reactor<S>;
     p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<S>;
     p2_an_idle_stream_is_lent_before_a_busy_one<S>;
 }
@@ -140,6 +141,16 @@ fn p2_waiters_are_served_in_order<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Ve
         lease = served(&mut line[turn])?;
     }
     Ok(())
+}
+
+fn p2_a_waiter_is_not_work_of_the_reactor<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+    let pool = pool::<B, S>(rig, 1)?;
+    let lease = pool.acquire()?;
+    let mut waiter = in_line(&pool);
+    assert!(!rig.reactor().has_work());
+    rig.reactor().synchronize()?;
+    drop(lease);
+    Ok(served(&mut waiter).map(drop)?)
 }
 
 fn p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {

@@ -11,11 +11,14 @@ register! {
     f2_sides_of_different_lengths_are_refused;
     f2_sizes_that_overflow_are_refused;
     f2_zero_sized_and_overaligned_elements_are_refused;
+    f2_a_signature_of_over_4_kib_is_refused;
     f2_too_much_memory_is_refused;
     f2_empty_and_oversized_grids_are_refused;
     f2_a_launch_that_fails_the_kernels_check_is_refused;
     f2_arguments_that_overlap_and_conflict_are_refused;
     f2_what_belongs_to_another_device_is_refused;
+    f2_a_buffer_does_not_cross_between_auto_and_strict;
+    f2_the_legacy_queue_takes_no_budget_and_is_not_pooled;
     f2_gpu_code_that_cannot_load_is_refused_where_it_is_needed;
 }
 
@@ -37,6 +40,10 @@ fn f2_reversed_and_outlying_ranges_are_refused<B: Backend>(rig: &Rig<B>) -> Verd
     assert_err!(x.slice((Bound::Excluded(usize::MAX), Bound::Unbounded)), Error::BadRange { .. });
     assert_err!(x.slice(1..3)?.slice(..3), Error::BadRange { len: 2, .. });
     assert_err!(x.view().split_at(5), Error::BadRange { .. });
+    assert_err!(x.view_mut().slice(..5), Error::BadRange { .. });
+    assert_err!(x.slice_mut(1..3)?.slice_mut(..3), Error::BadRange { len: 2, .. });
+    assert_err!(x.view().chunks(0), Error::BadLayout(LayoutProblem::EmptyChunk));
+    assert_err!(x.view_mut().chunks(0), Error::BadLayout(LayoutProblem::EmptyChunk));
     assert_err!(x.split_off(5), Error::BadRange { .. });
     assert_eq!((x.len(), x.slice(4..)?.len()), (4, 0));
     Ok(())
@@ -77,6 +84,16 @@ fn f2_zero_sized_and_overaligned_elements_are_refused<B: Backend>(rig: &Rig<B>) 
     assert_err!(rig.load(&KernelDef::<(In<()>,)>::new("unit", |_, _| {})), Error::BadLayout(LayoutProblem::ZeroSized));
     assert_bad_layout::<B, ()>(rig, 3, LayoutProblem::ZeroSized)?;
     assert_bad_layout::<B, Page>(rig, 1, LayoutProblem::Overaligned)
+}
+
+fn f2_a_signature_of_over_4_kib_is_refused<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let oversized = KernelDef::<(In<u8>, [u8; 4096 - 15])>::new("oversized", |_, _| {});
+    assert_err!(rig.load(&oversized), Error::BadLayout(LayoutProblem::TooManyParameterBytes));
+    // This one fits, so it gets as far as the look for a body.
+    match rig.load(&KernelDef::<(In<u8>, [u8; 4096 - 16])>::new("largest", |_, _| {})) {
+        Err(Error::BadKernel { .. }) if !runs_cpu_bodies(rig) => Ok(()),
+        loaded => Ok(loaded.map(drop)?),
+    }
 }
 
 fn f2_too_much_memory_is_refused<B: Backend>(rig: &Rig<B>) -> Verdict {
@@ -147,6 +164,27 @@ fn f2_what_belongs_to_another_device_is_refused<B: Backend>(rig: &Rig<B>) -> Ver
         assert_err!(refusal, Error::WrongDevice { what } if what == expected);
     }
     assert_usable(rig, &queue)
+}
+
+fn f2_a_buffer_does_not_cross_between_auto_and_strict<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let strict = rig.another(0, Waits::Strict)?;
+    for (here, there) in [(rig, &strict), (&strict, rig)] {
+        let (queue, [mut own], [mut theirs]) = (here.queue("only")?, ready(here)?, ready(there)?);
+        assert_err!(queue.copy(&theirs, &mut own), Error::MixedWaits);
+        assert_err!(queue.copy(&own, &mut theirs), Error::MixedWaits);
+        assert_err!(queue.copy(&own, &mut there.pinned(4)?), Error::MixedWaits);
+        here.queue("unordered")?.fill(&mut own, 7)?;
+        there.queue("unordered")?.fill(&mut theirs, 7)?;
+        assert_usable(here, &queue)?;
+    }
+    Ok(())
+}
+
+fn f2_the_legacy_queue_takes_no_budget_and_is_not_pooled<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let legacy = StreamOptions::new("legacy").kind(StreamKind::LegacyDefault);
+    assert_err!(rig.queue(legacy.clone().copy_budget(4)), Error::BadOptions { .. });
+    assert_err!(rig.queue_pool(2, legacy.clone()), Error::BadOptions { .. });
+    assert_usable(rig, &rig.queue(legacy)?)
 }
 
 fn f2_gpu_code_that_cannot_load_is_refused_where_it_is_needed<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -15,6 +15,7 @@ register! {
     t2_a_token_keeps_its_first_failure;
     t2_a_token_describes_itself;
     t2_a_timed_token_reports_its_time_once_it_is_done<S>;
+    t2_timed_passes_on_its_closures_value_or_error;
     t3_guards_go_before_values_and_each_newest_first<S>;
     t3_nothing_is_released_before_the_children_are_done<S>;
     t3_a_synchronized_token_releases_at_once<S>;
@@ -126,6 +127,15 @@ fn t2_a_timed_token_reports_its_time_once_it_is_done<B: Backend, S: Subject<B>>(
     token.synchronize()?;
     assert_eq!(token.elapsed()?, token.elapsed()?);
     assert_eq!(Token::finished(Ok(())).elapsed()?, Duration::ZERO);
+    Ok(())
+}
+
+fn t2_timed_passes_on_its_closures_value_or_error<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let queue = rig.queue("timed")?;
+    let (x, token) = queue.timed(|| queue.upload(&[7_u32]))?;
+    token.synchronize()?;
+    assert_eq!(fetch(&queue, &x)?, [7]);
+    assert_err!(queue.timed(|| x.slice(..2)), Error::BadRange { .. });
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::{env, mem::forget, process::Command};
 
-use gpu_stream_core::{Completions, Device, Error, EventKind, Pool, Result, Stream, Waits};
+use gpu_stream_core::{Completions, Device, Error, EventKind, Job, Pool, Result, Stream, Waits};
 use gpu_stream_cpu::{Cpu, Explorer, SEED_VARIABLE, explore};
 
 use crate::support::{Log, launch, seed};
@@ -94,6 +94,19 @@ fn a_fault_that_the_test_saw_is_not() {
 fn a_panic_in_a_callback_is_a_failure() {
     let error = failure(Explorer::new(), |device| device.queue("q").map(|queue| queue.notify(|_| panic!("late"))));
     assert!(matches!(&error, Error::Panicked { message } if message == "late"), "{error}");
+}
+
+#[test]
+fn a_panic_in_a_job_or_in_a_host_step_whose_token_is_gone_is_a_failure() {
+    let in_job = failure(Explorer::new(), |device| {
+        let (queue, job) = (device.queue("q")?, Job::new(|_| panic!("unseen")));
+        queue.fence(&job);
+        queue.synchronize()
+    });
+    let in_step = failure(Explorer::new(), |device| device.queue("q")?.host_step(|| panic!("unseen")).map(drop));
+    for error in [in_job, in_step] {
+        assert!(matches!(&error, Error::Panicked { message } if message == "unseen"), "{error}");
+    }
 }
 
 #[test]

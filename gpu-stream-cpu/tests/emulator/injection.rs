@@ -1,6 +1,7 @@
 //! Failures on demand.
 
-use gpu_stream_core::{Backend, Error, Place, Result, Stream};
+use gpu_stream_core::{Backend, Device, Error, Place, Result, Stream, Waits};
+use gpu_stream_cpu::Emulator;
 
 use crate::support::{Log, assert_fault, device, launch, schedules, seed, threads};
 
@@ -35,6 +36,22 @@ fn a_failed_allocation_leaves_the_device_usable_and_leaks_nothing() -> Result<()
         assert_eq!(queue.download(&queue.upload(&data)?)?.synchronize()?, data);
         device.synchronize()?;
         assert_eq!((device.counters().device_bytes, device.counters().pinned_bytes), (0, 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_download_that_gets_no_pinned_memory_is_no_read() -> Result<()> {
+    // It needs two slots.
+    for nth in [1, 2] {
+        let device = Device::new(Emulator::new(threads(1))?.open(0)?, Waits::Strict);
+        let (reader, writer) = (device.queue("reader")?, device.queue("writer")?);
+        let mut x = reader.zeros::<u8>(4 << 20)?;
+        reader.synchronize()?;
+        device.backend().fail_allocation(nth);
+        assert!(matches!(reader.download(&x), Err(Error::OutOfMemory { place: Place::Pinned, .. })));
+        assert_eq!(device.counters().pinned_bytes, 0);
+        writer.fill(&mut x, 1)?;
     }
     Ok(())
 }

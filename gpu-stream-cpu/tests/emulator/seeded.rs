@@ -1,6 +1,10 @@
 //! Seeded schedules, and their deadlock reports.
 
-use std::{collections::HashSet, thread, time::Duration};
+use std::{
+    collections::HashSet,
+    thread,
+    time::{Duration, Instant},
+};
 
 use gpu_stream_core::{Backend, Completions, Error, Pool, Priority, Result, Stream, StreamOptions, SyncToken};
 
@@ -101,6 +105,33 @@ fn a_wait_runs_nothing_behind_its_token_and_some_seeds_run_nothing_beside_it() -
         runs.push(log.entries());
     }
     assert!(runs.iter().flatten().all(|entry| entry == "beside") && runs.iter().any(Vec::is_empty), "{runs:?}");
+    Ok(())
+}
+
+#[test]
+fn a_submission_runs_no_callback() -> Result<()> {
+    let (device, log) = (device(seed(0)), Log::default());
+    let (queue, callback) = (device.queue(StreamOptions::new("q").copy_budget(64))?, log.noting("callback"));
+    queue.notify(move |_| callback());
+    while device.backend().stepper().unwrap().step() {}
+    let mut x = queue.upload(&[1_u8])?;
+    queue.copy(&queue.zeros(1)?, &mut x)?;
+    log.note("submitted");
+    queue.synchronize_callbacks()?;
+    assert_eq!(log.entries(), ["submitted", "callback"]);
+    Ok(())
+}
+
+/// A thread takes the schedule over when it has been quiet for long, and must not beside a host that is submitting.
+#[test]
+fn a_submission_to_a_busy_stream_ends_the_quiet() -> Result<()> {
+    let device = device(seed(0));
+    let queue = device.queue("q")?;
+    let mut x = queue.zeros::<u8>(1)?;
+    thread::sleep(Duration::from_millis(50));
+    let before = Instant::now();
+    queue.fill(&mut x, 1)?;
+    assert!(device.backend().stepper().unwrap().quiet_for() <= before.elapsed());
     Ok(())
 }
 
