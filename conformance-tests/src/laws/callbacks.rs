@@ -17,6 +17,7 @@ register! {
     c1_a_callback_may_drop_its_own_device [unseeded];
     c1_a_callbacks_panic_is_contained_and_reported<S>;
     c1_a_jobs_panic_is_reported_whoever_closes_it<S>;
+    c1_the_panic_of_a_job_that_a_callback_holds_is_reported<S>;
     c1_a_blocking_call_in_a_callback_works_or_is_refused<S>;
     c1_a_callback_does_not_stall_its_stream<S> [unseeded];
 }
@@ -172,6 +173,14 @@ fn c1_a_jobs_panic_is_reported_whoever_closes_it<B: Backend, S: Subject<B>>(rig:
             .all(|(panic, name)| panic.contains(name))
     );
     assert_eq!(panics.len(), 2);
+    Ok(())
+}
+
+fn c1_the_panic_of_a_job_that_a_callback_holds_is_reported<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+    let (stream, job) = (rig.stream::<S>("only")?, Job::new(|_| panic_quietly("in a job")));
+    stream.notify(move |_| drop(job));
+    stream.synchronize_callbacks()?;
+    assert!(matches!(&rig.reactor().take_panics()[..], [Error::Panicked { message }] if message == "in a job"));
     Ok(())
 }
 

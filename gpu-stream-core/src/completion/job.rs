@@ -6,7 +6,7 @@ use super::Hub;
 use crate::{
     Result,
     sync::Mutex,
-    user_code::{contain, contain_and_warn},
+    user_code::{UserCode, contain, contain_and_warn},
 };
 
 /// Stays open until all its handles are dropped and every stream has passed its fences.
@@ -94,6 +94,8 @@ impl Drop for Open {
         let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
         match hub {
             Some(hub) => contain(close).unwrap_or_else(|error| hub.report_panic(error)),
+            // In a callback the panic is the reactor's to report, unless that would be a second one.
+            None if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() => close(),
             None => contain_and_warn("a job's callback", close),
         }
     }

@@ -222,7 +222,9 @@ impl<B: Backend> Live<B> {
 
     pub(super) fn is_done(&self) -> Result<bool> {
         // A submitter that the stream holds back has the lock, and may keep it for long.
-        if let (None, Some(last)) = (self.submitter.try_lock().map(drop), self.timeline.last())
+        UserCode::permit("using a queue", Awaited::Device)?;
+        self.timeline.check()?;
+        if let Some(last) = self.timeline.last()
             && !self.device().hub().poll(|| last.peek())?
         {
             return Ok(false);
