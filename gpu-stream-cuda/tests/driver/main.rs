@@ -5,6 +5,7 @@
 mod capture;
 mod contexts;
 mod cudarc_interop;
+mod exit;
 mod foreign;
 mod loading;
 mod support;
@@ -34,6 +35,10 @@ fn main() -> ExitCode {
         }
         return ExitCode::SUCCESS;
     }
+    if std::env::var_os(exit::IS_CHILD).is_some() {
+        exit::outlive_the_driver().unwrap();
+        return ExitCode::SUCCESS;
+    }
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
     // It keeps the primary context, which is slow to make.
@@ -48,7 +53,8 @@ fn main() -> ExitCode {
 
     let gpu = anchor.as_ref().map_err(Clone::clone);
     let nvrtc = gpu.clone().and_then(loading::find_nvrtc);
-    let on_gpu = [loading::TESTS, cudarc_interop::TESTS, foreign::TESTS, contexts::TESTS, capture::TESTS].concat();
+    let on_gpu =
+        [loading::TESTS, cudarc_interop::TESTS, foreign::TESTS, contexts::TESTS, capture::TESTS, exit::TESTS].concat();
     let mut trials = Vec::from_iter(ANYWHERE.iter().map(|test| trial(test, Ok(()))));
     trials.extend(on_gpu.iter().map(|test| trial(test, gpu.clone().map(drop))));
     trials.extend(loading::NVRTC_TESTS.iter().map(|test| trial(test, nvrtc.clone())));
