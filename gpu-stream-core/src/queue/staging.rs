@@ -67,7 +67,12 @@ impl<B: Backend> Live<B> {
         }
         self.claim_whole(site, target, Access::Write)?;
         let slots = bytes.chunks(len * target.allocation.element).zip(target.chunks(len));
-        self.on_several_threads(slots, |(bytes, target)| self.upload_slot(site, bytes, target))
+        self.on_several_threads(slots, |slots| {
+            for (bytes, target) in slots {
+                self.upload_slot(site, bytes, target)?;
+            }
+            Ok(())
+        })
     }
 
     fn upload_slot(&self, site: Site<'_>, bytes: &[u8], target: Span<'_, B>) -> Result<()> {
@@ -134,17 +139,31 @@ impl<B: Backend> Live<B> {
 
     pub(super) fn download_into(&self, site: Site<'_>, source: Span<'_, B>, bytes: &mut [u8]) -> Result<()> {
         let len = slot_len(source);
-        let one_slot = |source, bytes: &mut [u8]| self.download_slots(site, source)?[0].collect(bytes);
         if source.len <= len {
-            return one_slot(source, bytes);
+            return self.download_slots(site, source)?[0].collect(bytes);
         }
         self.claim_whole(site, source, Access::Read)?;
         let slots = bytes.chunks_mut(len * source.allocation.element).zip(source.chunks(len));
-        self.on_several_threads(slots, |(bytes, source)| one_slot(source, bytes))
+        self.on_several_threads(slots, |slots| {
+            // Each thread has its next slot on the way while it empties the last.
+            let mut arriving = None;
+            for next in slots.map(Some).chain([None]) {
+                let next =
+                    next.map(|(bytes, source)| self.download_slots(site, source).map(|landings| (landings, bytes)));
+                if let Some((landings, bytes)) = std::mem::replace(&mut arriving, next.transpose()?) {
+                    landings[0].collect(bytes)?;
+                }
+            }
+            Ok(())
+        })
     }
 
-    /// Stops at the first error.
-    fn on_several_threads<I>(&self, slots: I, transfer: impl Fn(I::Item) -> Result<()> + Sync) -> Result<()>
+    /// Each thread's `transfer` draws from `slots`, until they end or any has failed.
+    fn on_several_threads<I>(
+        &self,
+        slots: I,
+        transfer: impl Fn(&mut dyn Iterator<Item = I::Item>) -> Result<()> + Sync,
+    ) -> Result<()>
     where
         I: ExactSizeIterator + Send,
     {
@@ -159,7 +178,7 @@ impl<B: Backend> Live<B> {
             outcome.is_ok().then(|| slots.next()).flatten()
         };
         let work = || {
-            if let Err(error) = std::iter::from_fn(next).try_for_each(&transfer) {
+            if let Err(error) = transfer(&mut std::iter::from_fn(next)) {
                 state.lock().1 = Err(error);
             }
         };
