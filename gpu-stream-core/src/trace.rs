@@ -79,6 +79,7 @@ impl<B: Backend> Tracer<B> {
     }
 
     /// Calls `submit` between two timing events. If those cannot be had, the operation goes untraced.
+    #[cold]
     pub(crate) fn around(
         &self,
         stream: &B::Stream,

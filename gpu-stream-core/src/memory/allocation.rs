@@ -51,6 +51,12 @@ impl<B: Backend> Ledger<B> {
         Race::describe_buffer(self.name.as_deref(), self.allocated_at)
     }
 
+    /// Whether only `timeline` has touched the buffer, on just this range, and the host has no guard on it.
+    #[inline]
+    pub(crate) fn is_private(&self, range: &Range<usize>, timeline: &Arc<Timeline<B>>) -> bool {
+        self.guards.is_empty() && self.history.is_private(range, timeline)
+    }
+
     #[inline]
     pub(crate) fn check_guards(&self, range: &Range<usize>, access: Access) -> Result<()> {
         match self.guards.iter().find(|guard| guard.access.conflicts_with(access) && overlap(&guard.range, range)) {

@@ -52,15 +52,18 @@ impl Clock {
     }
 
     /// Becomes the clock of the operation at this position.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tick(&mut self, frontier: &Arc<Frontier>, seq: u64) {
         self.depth += 1;
         match self.find(frontier.id) {
             Ok(index) => self.entries[index].seq = seq,
-            Err(index) => {
-                self.entries.insert(index, Entry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) })
-            }
+            Err(index) => self.add_own(index, frontier, seq),
         }
+    }
+
+    #[cold]
+    fn add_own(&mut self, index: usize, frontier: &Arc<Frontier>, seq: u64) {
+        self.entries.insert(index, Entry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) });
     }
 
     /// Follows all that `other` follows.
@@ -86,7 +89,7 @@ impl Clock {
     }
 
     /// Like `clone_from`, but without touching a count or the heap when the ids are the same.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn copy_from(&mut self, other: &Self) {
         self.depth = other.depth;
         let mut same = 0;
@@ -97,9 +100,14 @@ impl Clock {
             same += 1;
         }
         if same != self.entries.len() || same != other.entries.len() {
-            self.entries.truncate(same);
-            self.entries.extend_from_slice(&other.entries[same..]);
+            self.copy_rest(same, other);
         }
+    }
+
+    #[inline(never)]
+    fn copy_rest(&mut self, same: usize, other: &Self) {
+        self.entries.truncate(same);
+        self.entries.extend_from_slice(&other.entries[same..]);
     }
 
     /// All that this clock covers has finished.

@@ -49,6 +49,14 @@ struct Newcomer<'a, A> {
     clock: &'a Clock,
 }
 
+impl<A> Clone for Newcomer<'_, A> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A> Copy for Newcomer<'_, A> {}
+
 /// A run of elements that have the same records: the last write, and the accesses since.
 struct Segment<A> {
     end: usize,
@@ -76,8 +84,8 @@ impl<A: Author> Segment<A> {
     }
 
     /// The common case, a queue that comes back to its range, changes one record in place.
-    #[inline]
-    fn update(&mut self, new: &Newcomer<'_, A>) {
+    #[inline(always)]
+    fn update(&mut self, new: Newcomer<'_, A>) {
         let replaces = |record: &Record<A>| new.access == Access::Write || new.access == record.access;
         let records = self.records.as_mut_slice();
         let own = records.iter().position(|record| Arc::ptr_eq(&record.author, new.author) && replaces(record));
@@ -105,7 +113,7 @@ impl<A: Author> Segment<A> {
 
     /// A record goes if the newcomer follows it, and conflicts with all that it conflicts with.
     #[inline(never)]
-    fn add(&mut self, new: &Newcomer<'_, A>) {
+    fn add(&mut self, new: Newcomer<'_, A>) {
         self.records.retain(|old| {
             let is_replaced = new.access == Access::Write || (new.access == old.access && old.is_covered_by(new.clock));
             !is_replaced && !old.has_settled()
@@ -161,6 +169,28 @@ impl<A: Author> History<A> {
         touched.for_each(|(start, segment)| segment.for_each_conflict(*start, range, access, visit));
     }
 
+    /// Whether `range` is all that was ever touched, and only by `author`. No access of its can then have a hazard.
+    #[inline]
+    pub(crate) fn is_private(&self, range: &Range<usize>, author: &Arc<A>) -> bool {
+        self.only.as_ref().is_some_and(|(start, segment)| {
+            (*start..segment.end) == *range && segment.records.iter().all(|record| Arc::ptr_eq(&record.author, author))
+        })
+    }
+
+    /// `insert` for a range that is private.
+    #[inline]
+    pub(crate) fn insert_private(
+        &mut self,
+        access: Access,
+        (author, seq): (&Arc<A>, u64),
+        site: Site<'_>,
+        clock: &Clock,
+    ) {
+        if let Some((_, segment)) = &mut self.only {
+            segment.update(Newcomer { author, seq, access, site, clock });
+        }
+    }
+
     /// A conflicting record that `clock` does not cover, with a run of elements on which it conflicts.
     pub(crate) fn first_hazard(
         &self,
@@ -193,13 +223,13 @@ impl<A: Author> History<A> {
     ) {
         let new = Newcomer { author: position.0, seq: position.1, access, site, clock };
         match &mut self.only {
-            Some((start, segment)) if (*start..segment.end) == *range => segment.update(&new),
-            _ => self.insert_in_map(range, &new),
+            Some((start, segment)) if (*start..segment.end) == *range => segment.update(new),
+            _ => self.insert_in_map(range, new),
         }
     }
 
     #[inline(never)]
-    fn insert_in_map(&mut self, range: &Range<usize>, new: &Newcomer<'_, A>) {
+    fn insert_in_map(&mut self, range: &Range<usize>, new: Newcomer<'_, A>) {
         match self.segments.get_mut(&range.start) {
             Some(segment) if segment.end == range.end => return segment.update(new),
             _ if range.is_empty() => return,
@@ -216,7 +246,7 @@ impl<A: Author> History<A> {
         }
     }
 
-    fn reshape(&mut self, range: &Range<usize>, new: &Newcomer<'_, A>) {
+    fn reshape(&mut self, range: &Range<usize>, new: Newcomer<'_, A>) {
         self.split(range.start);
         self.split(range.end);
         let (mut start, mut previous) = (range.start, None);

@@ -17,17 +17,26 @@ use crate::{
 
 impl<B: Backend> Live<B> {
     /// Leaves the hazards with the submitter. A refusal changes no history.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&self, submitter: &mut Submitter<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
         // Locks that are only tried need no order. A buffer that is used twice fails this too.
-        let mut ledgers = ArrayVec::<_, MOST_PARAMS>::new();
-        for used in operation.uses {
-            if used.span.allocation.ledger.try_lock().is_none_or(|ledger| ledgers.try_push(ledger).is_err()) {
+        let (mut ledgers, mut are_private) = (ArrayVec::<_, MOST_PARAMS>::new(), true);
+        for Use { span, .. } in operation.uses {
+            let Some(ledger) = span.allocation.ledger.try_lock().filter(|_| !ledgers.is_full()) else {
                 ledgers.clear();
                 return self.claim_in_address_order(submitter, operation, seq);
-            }
+            };
+            are_private = are_private && ledger.is_private(&span.range(), &self.timeline);
+            ledgers.push(ledger);
         }
-        self.claim_locked(submitter, operation, seq, &mut ledgers, |index| index)
+        if !are_private {
+            return self.claim_locked(submitter, operation, seq, &mut ledgers, |index| index);
+        }
+        // A queue that comes back to buffers of its own passed the checks when it first came.
+        for (ledger, used) in ledgers.iter_mut().zip(operation.uses) {
+            ledger.history.insert_private(used.access, (&self.timeline, seq), operation.site, &submitter.clock);
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -50,7 +59,7 @@ impl<B: Backend> Live<B> {
     }
 
     /// `ledger_of` maps the index of a use to that of its ledger.
-    #[inline]
+    #[inline(never)]
     fn claim_locked(
         &self,
         Submitter { clock, hazards, .. }: &mut Submitter<B>,

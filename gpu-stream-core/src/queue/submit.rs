@@ -90,7 +90,9 @@ impl<B: Backend> Live<B> {
         }
         let mut node = self.unshared_op(submitter)?;
         let seq = submitter.seq + 1;
-        if let Some(Err(refusal)) = operation.as_ref().map(|operation| self.claim(submitter, operation, seq)) {
+        if let Some(operation) = &operation
+            && let Err(refusal) = self.claim(submitter, operation, seq)
+        {
             submitter.hazards.clear();
             submitter.spare = Some(node);
             return Err(refusal);
@@ -151,6 +153,7 @@ impl<B: Backend> Live<B> {
         }
     }
 
+    #[inline(never)]
     fn wait_for_hazards(&self, submitter: &mut Submitter<B>) -> Result<()> {
         while let Some(Position { timeline, seq }) = submitter.hazards.pop() {
             submitter.producers.extend(published(&timeline, seq)?);

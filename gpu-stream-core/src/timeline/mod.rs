@@ -119,7 +119,7 @@ impl<B: Backend> Timeline<B> {
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.failure.get().map_or(Ok(()), |error| Err(cold_clone(error)))
     }
 
     /// Makes the next operation's position usable, and gives a finished operation to reuse, if there is one.
@@ -293,6 +293,12 @@ impl<B: Backend> Timeline<B> {
         let ops = (std::mem::take(&mut flight.ops), std::mem::take(&mut flight.spare));
         drop((flight, ops));
     }
+}
+
+/// Keeps the error's long clone out of each submission's code.
+#[cold]
+fn cold_clone(error: &Error) -> Error {
+    error.clone()
 }
 
 enum Swept {
