@@ -10,7 +10,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering, fence},
     },
 };
 
@@ -76,6 +76,8 @@ pub(crate) struct Timeline<B: Backend> {
     /// Once set, no more of the timeline will be seen to finish.
     failure: OnceLock<Error>,
     flight: BriefLock<Flight<B>>,
+    /// Cloned under the lock by a thread that takes memory out to release it, so that a sweep can wait for that.
+    releasing: Arc<()>,
 }
 
 /// Counted for each queue, so that submitting threads share no cache line.
@@ -110,7 +112,16 @@ impl<B: Backend> Timeline<B> {
             closed: false,
         };
         let waits = WaitCounts::default();
-        Self { frontier, kind, tokens, waits, registry, failure: OnceLock::new(), flight: BriefLock::new(flight) }
+        Self {
+            frontier,
+            kind,
+            tokens,
+            waits,
+            registry,
+            failure: OnceLock::new(),
+            flight: BriefLock::new(flight),
+            releasing: Arc::new(()),
+        }
     }
 
     pub(crate) fn shares_device_with(&self, other: &Self) -> bool {
@@ -198,7 +209,8 @@ impl<B: Backend> Timeline<B> {
             let due =
                 [&mut flight.garbage, &mut flight.kept].into_iter().find(|list| list.front().is_some_and(finished));
             let Some(remains) = due.and_then(VecDeque::pop_front) else { return };
-            drop((guard, remains));
+            let releasing = self.releasing.clone();
+            drop((guard, remains, releasing));
         }
     }
 
@@ -207,6 +219,7 @@ impl<B: Backend> Timeline<B> {
         self.failure.get_or_init(|| error.clone());
         let mut flight = self.flight.lock();
         let remains = [std::mem::take(&mut flight.garbage), std::mem::take(&mut flight.kept)];
+        let _releasing = self.releasing.clone();
         drop(flight);
         remains.into_iter().flatten().for_each(|(_, remains)| self.abandon(remains));
         error
@@ -265,10 +278,16 @@ impl<B: Backend> Timeline<B> {
         !flight.garbage.is_empty() || !flight.kept.is_empty()
     }
 
-    /// Releases what it can.
+    /// Releases what it can, and lets other threads finish what they are releasing.
     fn sweep(&self) -> Swept {
         loop {
             let mut flight = self.flight.lock();
+            if Arc::strong_count(&self.releasing) > 1 {
+                drop(flight);
+                std::thread::yield_now();
+                continue;
+            }
+            fence(Ordering::Acquire);
             let for_memory = [&flight.garbage, &flight.kept].iter().filter_map(|list| Some(list.front()?.0)).min();
             let is_running = !self.frontier.has_completed(flight.published) && self.failure.get().is_none();
             match for_memory.or((flight.closed && is_running).then_some(flight.published)) {
