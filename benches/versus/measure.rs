@@ -30,8 +30,8 @@ const TARGETS: [(&str, f64, f64); 18] = [
 const FLOORS: [&str; 3] = ["launch-floor", "stencil-floor", "threads-floor"];
 
 const WARM_UP_ROUNDS: usize = 2;
-const FEWEST_ROUNDS: usize = 9;
-const TIME_A_ROW: Duration = Duration::from_secs(1);
+const FEWEST_ROUNDS: usize = 21;
+const TIME_A_ROW: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub enum Format {
