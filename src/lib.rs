@@ -37,7 +37,18 @@ mod select;
 #[cfg(feature = "trace")]
 pub mod trace;
 
-pub use gpu_stream_core::*;
+// Each name is listed, as each is promised to stay. Core may have more.
+pub use gpu_stream_core::{
+    Access, Acquire, Admission, Argument, Arguments, AtomicElement, Aux, AuxStream, Backend, Backlog, Bare, Buffer,
+    Completions, CopyBudget, Counters, Device, DeviceOptions, DevicePlace, Download, Drive, Error, Event, EventKind,
+    FixedPool, Foreign, Fork, Gate, GpuCode, Graph, Grid, Hazard, Idle, In, InOut, Job, JobTimes, Kernel, KernelDef,
+    LayoutProblem, Lease, Memory, Param, Pinned, PinnedPlace, Place, Pool, Pooled, Priority, PriorityRange, Queue,
+    QueueEvent, Race, RaceSide, RawSlice, Reactor, ReactorOptions, ReadGuard, Recorder, Refused, Result, Shared,
+    Signature, Stream, StreamId, StreamKind, StreamOptions, SyncToken, TimingProblem, Token, Trace, TracedOperation,
+    View, ViewMut, Waits, Watched, WriteGuard, stream_sync,
+};
+#[doc(no_inline)]
+pub use gpu_stream_core::{Pod, bytemuck};
 #[doc(inline)]
 pub use gpu_stream_cpu as cpu;
 pub use select::BackendKind;
@@ -47,6 +58,16 @@ cfg_if::cfg_if! {
         #[doc(inline)]
         pub use gpu_stream_cuda as cuda;
     }
+}
+
+/// The seam between the library and a device. Users need this module only to write a backend, or for raw streams.
+///
+/// A backend validates nothing that core can: ranges, lengths, grids, devices and hazards are checked above it.
+pub mod backend {
+    pub use gpu_stream_core::backend::{
+        ALIGNMENT, Address, Attempt, Backend, Backoff, DeviceInfo, HostBody, KernelCode, KernelLimits, ParamKind,
+        Passing, Region, Stepper, Word, contain, poll_until,
+    };
 }
 
 /// The traits, and the types that nearly every program names.

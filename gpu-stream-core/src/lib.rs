@@ -1,58 +1,45 @@
 //! The traits and all synchronization logic of [gpu-stream](https://docs.rs/gpu-stream). It knows no backend.
 //!
-//! Programs depend on `gpu-stream`, which re-exports all of this. There are three floors:
+//! Programs depend on `gpu-stream`, which re-exports what is promised to stay. The crate has seven layers. Each is a
+//! folder, and imports only from those listed above it:
 //!
-//! 1. The traits [`Stream`], [`Event`], [`Pool`] and [`SyncToken`], and [`Backend`] for a device's raw operations.
-//! 2. Logic over those traits: [`AuxStream`], [`FixedPool`], [`Token`], [`Completions`], [`Reactor`], [`CopyBudget`].
-//! 3. The safe layer: [`Device`], [`Queue`], [`Buffer`], [`Pinned`], [`Kernel`], [`Graph`].
+//! | Layer | Holds |
+//! | --- | --- |
+//! | `base` | [`Error`], [`Access`], [`Place`], [`Grid`], [`GpuCode`], [`StreamOptions`], locks, and running user code |
+//! | `order` | Clocks, histories, and the one function from conflicts to waits or a race |
+//! | `traits` | [`Stream`], [`Event`], [`Pool`], [`SyncToken`], and the types in their signatures |
+//! | [`backend`] | What a device must implement |
+//! | `sync` | Logic over the traits: [`Reactor`], [`Completions`], [`Token`], [`FixedPool`], [`AuxStream`], [`CopyBudget`] |
+//! | `engine` | Timelines, heaps, device state, commands, and submitting |
+//! | `api` | [`Device`], [`Queue`], [`Buffer`], [`Pinned`], [`Kernel`], [`Graph`] |
 
+mod api;
 pub mod backend;
-
-mod backoff;
-mod error;
-mod stream_options;
+mod base;
+mod engine;
+mod order;
 mod sync;
 mod traits;
-mod user_code;
-
-mod budget;
-mod completion;
-mod event_cache;
-mod fork_join;
-mod pool;
-mod token;
-
-mod device;
-mod graph;
-mod kernel;
-mod memory;
-mod order;
-mod queue;
-mod timeline;
-mod trace;
 
 #[doc(no_inline)]
 pub use bytemuck::{self, Pod};
 
 pub use crate::{
-    backend::Backend,
-    backoff::Idle,
-    budget::{Admission, CopyBudget},
-    completion::{Backlog, Completions, Drive, Job, JobTimes, Reactor, ReactorOptions, Watched},
-    device::{Counters, Device, DeviceOptions, Gate},
-    error::{Error, LayoutProblem, Refused, Result, TimingProblem},
-    fork_join::{Aux, AuxStream, Fork, stream_sync},
-    graph::{Graph, Recorder},
-    kernel::{
-        Argument, Arguments, AtomicElement, Bare, Foreign, GpuCode, Grid, In, InOut, Kernel, KernelDef, Param,
-        RawSlice, Shared, Signature,
+    api::{
+        Argument, Arguments, AtomicElement, Bare, Buffer, Counters, Device, DeviceOptions, DevicePlace, Download,
+        Foreign, Gate, Graph, In, InOut, Kernel, KernelDef, Memory, Param, Pinned, PinnedPlace, Queue, QueueEvent,
+        RawSlice, ReadGuard, Recorder, Shared, Signature, View, ViewMut, WriteGuard,
     },
-    memory::{Buffer, DevicePlace, Memory, Pinned, PinnedPlace, Place, ReadGuard, View, ViewMut, WriteGuard},
-    order::{Access, Hazard, Race, RaceSide, Waits},
-    pool::{Acquire, FixedPool, Lease},
-    queue::{Download, Queue, QueueEvent},
-    stream_options::{Priority, PriorityRange, StreamId, StreamKind, StreamOptions},
-    token::Token,
-    trace::{Trace, TracedOperation},
-    traits::{Event, EventKind, Pool, Stream, SyncToken},
+    backend::Backend,
+    base::{
+        Access, Error, GpuCode, Grid, Hazard, Idle, LayoutProblem, Place, Priority, PriorityRange, Race, RaceSide,
+        Refused, Result, StreamId, StreamKind, StreamOptions, TimingProblem,
+    },
+    engine::{Trace, TracedOperation},
+    order::Waits,
+    sync::{
+        Admission, Aux, AuxStream, Backlog, Completions, CopyBudget, Drive, FixedPool, Fork, Job, JobTimes, Reactor,
+        ReactorOptions, Token, Watched,
+    },
+    traits::{Acquire, Event, EventKind, Lease, Pool, Pooled, Stream, SyncToken, stream_sync},
 };

@@ -3,7 +3,7 @@
 //!
 //! `scripts/check-loom` runs them.
 //!
-//! A lost wake-up shows as a deadlock. Loom has no time: a worker that naps is woken only by a push, and an
+//! A lost wake-up shows as a deadlock. Loom has no time: a worker that sleeps is woken only by a push, and an
 //! idle one exits at once.
 
 #![cfg(gpu_stream_loom)]

@@ -1,6 +1,8 @@
-use std::{fmt, sync::Arc};
+//! A kernel as a backend sees it.
 
-use crate::{Access, GpuCode, Grid, user_code::UserCode};
+use std::{any::Any, fmt, sync::Arc};
+
+use crate::base::{Access, Error, GpuCode, Grid, Result, UserCode};
 
 /// A kernel's bodies, with the types erased.
 #[derive(Clone, Debug)]
@@ -14,6 +16,24 @@ pub struct KernelCode {
     pub gpu: Option<(GpuCode, String)>,
     /// The CPU body.
     pub host: HostBody,
+    /// What [`KernelDef::backend_code`](crate::KernelDef::backend_code) was given, oldest first.
+    backend_codes: Vec<Arc<dyn Any + Send + Sync>>,
+}
+
+impl KernelCode {
+    /// A kernel that has only a CPU body.
+    pub(crate) fn new(name: &str, params: &'static [ParamKind], host: HostBody) -> Self {
+        Self { name: name.into(), params, gpu: None, host, backend_codes: Vec::new() }
+    }
+
+    pub(crate) fn add_backend_code(&mut self, code: impl Any + Send + Sync) {
+        self.backend_codes.push(Arc::new(code));
+    }
+
+    /// The body of a backend's own type `C`, if the kernel was [given](crate::KernelDef::backend_code) one.
+    pub fn backend_code<C: Any>(&self) -> Option<&C> {
+        self.backend_codes.iter().rev().find_map(|code| code.downcast_ref())
+    }
 }
 
 /// One parameter, and how it is packed into a launch's 64-bit words.
@@ -68,6 +88,24 @@ impl KernelLimits {
     /// Limits on threads a block and on bytes of dynamic shared memory.
     pub fn new(threads_per_block: u32, shared_memory: u32) -> Self {
         Self { threads_per_block, shared_memory }
+    }
+
+    /// Refuses a grid beyond these limits, or beyond the fixed ones of every GPU that CUDA 12 supports.
+    #[inline]
+    pub(crate) fn check(&self, grid: &Grid) -> Result<()> {
+        let within = |what, found: u32, min: u32, max: u32| match found {
+            _ if (min..=max).contains(&found) => Ok(()),
+            _ => Err(Error::BadGrid { what, found: found.into(), min: min.into(), max: max.into() }),
+        };
+        let ([blocks_x, blocks_y, blocks_z], [x, y, z]) = (grid.blocks, grid.threads);
+        within("the number of blocks in x", blocks_x, 1, i32::MAX as u32)?;
+        within("the number of blocks in y", blocks_y, 1, 65_535)?;
+        within("the number of blocks in z", blocks_z, 1, 65_535)?;
+        within("the number of threads in x", x, 1, 1024)?;
+        within("the number of threads in y", y, 1, 1024)?;
+        within("the number of threads in z", z, 1, 64)?;
+        within("the number of threads in a block", x * y * z, 1, self.threads_per_block)?;
+        within("the size of shared memory", grid.shared_memory, 0, self.shared_memory)
     }
 }
 

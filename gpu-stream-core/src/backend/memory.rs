@@ -1,4 +1,4 @@
-use crate::Place;
+use crate::base::Place;
 
 /// Every allocation starts at a multiple of this many bytes.
 pub const ALIGNMENT: usize = 256;

@@ -12,8 +12,11 @@ pub use stepper::Stepper;
 
 use std::sync::Arc;
 
-use crate::{Access, Event, EventKind, Grid, Idle, PriorityRange, Result, Stream, StreamOptions};
-pub use crate::{backoff::Backoff, user_code::contain};
+pub use crate::base::{Backoff, contain, poll_until};
+use crate::{
+    base::{Access, Grid, PriorityRange, Result, StreamOptions},
+    traits::{Event, EventKind, Stream},
+};
 
 /// What a device says about itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,7 +137,8 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         bytes: usize,
     ) -> Result<()>;
 
-    /// Loads the body of `code` that this backend can run. It may block.
+    /// Loads the body of `code` that this backend can run, or gives [`Error::BadKernel`](crate::Error::BadKernel) if
+    /// there is none. It may block.
     fn load(&self, code: &KernelCode) -> Result<(Self::Function, KernelLimits)>;
 
     /// Launches a kernel. `words` holds its arguments, as [`ParamKind`] describes.
@@ -203,13 +207,4 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
         let _ = (address, bytes, access);
     }
-}
-
-/// Blocks until `is_done` says yes or fails. It spins briefly, then sleeps between polls.
-pub fn poll_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let backoff = Backoff::new(Idle::Sleep);
-    while !is_done()? {
-        backoff.pause();
-    }
-    Ok(())
 }

@@ -1,27 +1,27 @@
+//! Vector clocks.
+
 use std::sync::{Arc, Weak};
 
 use super::Frontier;
-use crate::StreamId;
+use crate::base::StreamId;
 
-/// Up to this many entries, a clock is not worth pruning.
+/// A clock with at most this many entries is not worth pruning.
 const SMALL: usize = 16;
-/// Up to this many, a scan beats a binary search.
-const SHORT: usize = 4;
 
 #[derive(Clone, Debug)]
 struct Entry {
     id: StreamId,
     seq: u64,
-    /// Dead once the queue is gone and no history names it: then nobody can ask about this entry.
+    /// Dangles once the queue is dropped and no history refers to it. The entry can then be pruned.
     frontier: Weak<Frontier>,
 }
 
-/// A vector clock: for each queue, the latest position that is followed.
+/// A vector clock: for each queue, the latest position that happens before the clock's owner.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {
     /// Sorted by id.
     entries: Vec<Entry>,
-    /// The length of the longest chain of operations that ends here. What comes later is deeper.
+    /// The length of the longest chain of operations that ends here: a Lamport timestamp.
     depth: u64,
     len_when_pruned: usize,
 }
@@ -29,25 +29,22 @@ pub(crate) struct Clock {
 impl Clock {
     #[inline]
     fn find(&self, id: StreamId) -> Result<usize, usize> {
-        if self.entries.len() > SHORT {
-            return self.entries.binary_search_by_key(&id, |entry| entry.id);
-        }
-        let index = self.entries.iter().position(|entry| entry.id >= id).ok_or(self.entries.len())?;
-        if self.entries[index].id == id { Ok(index) } else { Err(index) }
+        self.entries.binary_search_by_key(&id, |entry| entry.id)
     }
 
+    /// Whether operation `seq` of queue `id` happens before the clock's owner.
     #[inline]
     pub(crate) fn covers(&self, id: StreamId, seq: u64) -> bool {
         self.find(id).is_ok_and(|index| seq <= self.entries[index].seq)
     }
 
-    /// Whether it names so many queues that it pays to ask if they have finished.
+    /// Whether it has so many entries that a query of its operation's event is cheaper than a join.
     pub(crate) fn is_wide(&self) -> bool {
         self.entries.len() > 4 * SMALL
     }
 
-    /// Waiting for the deepest hazard first lets it cover the others.
-    pub(crate) fn depth(&self) -> u64 {
+    /// If one operation happens before another, its depth is less.
+    pub(super) fn depth(&self) -> u64 {
         self.depth
     }
 
@@ -66,12 +63,12 @@ impl Clock {
         self.entries.insert(index, Entry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) });
     }
 
-    /// Follows all that `other` follows.
+    /// Makes this clock cover all that `other` covers, and prunes settled entries each time it has doubled.
     pub(crate) fn join(&mut self, other: &Self) {
         self.depth = self.depth.max(other.depth);
         let mut index = 0;
         for entry in &other.entries {
-            // Clocks that meet often have the same ids, which spares the search.
+            // Clocks that are joined often have the same ids at the same indices, which saves the search.
             if self.entries.get(index).is_none_or(|mine| mine.id != entry.id) {
                 index = self.find(entry.id).unwrap_or_else(|index| {
                     self.entries.insert(index, entry.clone());
@@ -88,7 +85,7 @@ impl Clock {
         }
     }
 
-    /// Like `clone_from`, but without touching a count or the heap when the ids are the same.
+    /// Like `clone_from`, but changes no refcount and allocates nothing when the ids are the same.
     #[inline(always)]
     pub(crate) fn copy_from(&mut self, other: &Self) {
         self.depth = other.depth;
@@ -110,12 +107,12 @@ impl Clock {
         self.entries.extend_from_slice(&other.entries[same..]);
     }
 
-    /// All that this clock covers has finished.
+    /// Marks all that this clock covers as completed.
     pub(crate) fn complete(&self) {
         self.for_each(Frontier::complete);
     }
 
-    /// The program knows that all that this clock covers has finished.
+    /// Marks all that this clock covers as observed by the program.
     pub(crate) fn observe(&self) {
         self.for_each(Frontier::observe);
     }
@@ -132,7 +129,7 @@ impl Clock {
 #[cfg(all(test, not(gpu_stream_loom)))]
 mod tests {
     use super::*;
-    use crate::Waits;
+    use crate::order::Waits;
 
     fn at(frontier: &Arc<Frontier>, seq: u64) -> Clock {
         let mut clock = Clock::default();

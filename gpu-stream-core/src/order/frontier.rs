@@ -1,30 +1,24 @@
+//! How far each queue has come.
+
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering},
 };
 
-use crate::StreamId;
+use super::Waits;
+use crate::base::StreamId;
 
-/// What the library does about a conflicting access that nothing orders.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Waits {
-    /// It adds the fewest waits that give the result of running the operations one at a time.
-    #[default]
-    Auto,
-    /// It adds no wait, and refuses the operation with [`Error::Race`](crate::Error::Race).
-    Strict,
-}
-
-/// How far one queue has come. All frontiers' `observed` together are the host's clock.
+/// A queue's identity, and two watermarks on its sequence numbers.
+///
+/// The `observed` watermarks of all queues together are the host's vector clock.
 #[derive(Debug)]
 pub(crate) struct Frontier {
     pub(crate) id: StreamId,
     pub(crate) name: Arc<str>,
     waits: Waits,
-    /// What is known to have finished. It decides memory reuse.
+    /// The latest operation that any thread has seen to be finished. It decides when memory is reused.
     completed: AtomicU64,
-    /// What the program has learned to be finished. It decides Strict's verdict.
+    /// The latest operation that the program has been told is finished. It decides Strict's verdict.
     observed: AtomicU64,
 }
 
@@ -44,7 +38,7 @@ impl Frontier {
         seq <= self.completed.load(Ordering::Acquire)
     }
 
-    /// Whether all that is submitted from now on counts as following `seq`.
+    /// Whether `seq` can no longer be a hazard: it has completed, or under Strict, been observed.
     #[inline]
     pub(crate) fn has_settled(&self, seq: u64) -> bool {
         match self.waits {
@@ -68,12 +62,12 @@ impl Frontier {
     }
 }
 
-/// What a history names as the maker of an access.
-pub(crate) trait Author {
+/// A queue, as histories and positions refer to it: a timeline, or the bare frontier of a queue that records a graph.
+pub(crate) trait HasFrontier {
     fn frontier(&self) -> &Frontier;
 }
 
-impl Author for Frontier {
+impl HasFrontier for Frontier {
     fn frontier(&self) -> &Frontier {
         self
     }

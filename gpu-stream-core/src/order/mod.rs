@@ -1,19 +1,18 @@
 //! What happens before what. Pure data: no backend, no threads, no locks.
 //!
-//! Each operation has a position: its queue's [`Frontier`] and a sequence number. A [`Clock`] says which
-//! positions a queue follows, and a [`History`] which positions touched a buffer's ranges. A conflicting
-//! access that is neither covered by the clock nor settled in its frontier is a hazard.
+//! Each operation has a [`Position`]: its queue and a sequence number. A [`Clock`] says which positions a queue
+//! follows, a [`Frontier`] which positions of one queue have finished, and a [`History`] which positions touched a
+//! buffer's ranges. [`resolve`] turns those three into the waits that an access needs, or into a race.
 
-mod access;
 mod clock;
 mod frontier;
+mod hazards;
 mod history;
-mod race;
+mod position;
 
-pub use access::Access;
-pub(crate) use access::{OpName, Site, overlap};
 pub(crate) use clock::Clock;
-pub use frontier::Waits;
-pub(crate) use frontier::{Author, Frontier};
-pub(crate) use history::{History, Record};
-pub use race::{Hazard, Race, RaceSide};
+pub(crate) use frontier::{Frontier, HasFrontier};
+pub use hazards::Waits;
+pub(crate) use hazards::{Hazards, Producer, follow_producers, resolve};
+pub(crate) use history::{History, NewAccess};
+pub(crate) use position::{Position, Positions};

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::{Error, Result, TimingProblem};
+use crate::base::{Error, Result, TimingProblem};
 
 /// Whether an event notes the time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,10 +58,10 @@ impl<E: Event> Event for Arc<E> {
     }
 }
 
-/// An event whose outcome is known from the start.
-pub(crate) struct Known(pub(crate) Result<()>);
+/// An event that has its outcome from the start.
+pub(crate) struct FinishedEvent(pub(crate) Result<()>);
 
-impl Event for Known {
+impl Event for FinishedEvent {
     fn is_done(&self) -> Result<bool> {
         self.0.clone().map(|()| true)
     }

@@ -1,4 +1,5 @@
-use crate::{Event, EventKind, Result, StreamId, StreamKind};
+use super::{Event, EventKind};
+use crate::base::{Result, StreamId, StreamKind};
 
 /// A sequence of device work that runs in submission order.
 ///
@@ -45,7 +46,7 @@ pub trait Stream: Send + Sync + Sized + 'static {
     /// The set may be empty, and this stream is skipped if it is in it.
     fn wait_for<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let mut others = others.into_iter().filter(|other| other.id() != self.id());
-        others.try_for_each(|other| crate::stream_sync(other, self, &other.event(EventKind::Plain)?))
+        others.try_for_each(|other| stream_sync(other, self, &other.event(EventKind::Plain)?))
     }
 
     /// [`is_done`](Self::is_done) for bookkeeping: the answer orders nothing, and no schedule advances.
@@ -55,4 +56,12 @@ pub trait Stream: Send + Sync + Sized + 'static {
 
     /// Called by a stream pool before each lease, so that a lease can forget the one before it.
     fn begin_lease(&mut self) {}
+}
+
+/// Orders later work on `second` after all that was submitted so far to `first`.
+///
+/// `event` is recorded on `first`, and is free for other uses as soon as this returns.
+pub fn stream_sync<S: Stream>(first: &S, second: &S, event: &S::Event) -> Result<()> {
+    first.record(event)?;
+    second.wait(event)
 }

@@ -1,0 +1,156 @@
+//! What a launch passes, and its packing into words and accesses.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use bytemuck::Pod;
+
+use super::param::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, for_tuples};
+use crate::{
+    api::{View, ViewMut},
+    backend::{Backend, ParamKind},
+    base::{Access, Error, LayoutProblem, Result, overlap},
+    engine::{BufferAccess, DeviceCore, MOST_PARAMS, Span},
+};
+
+/// CUDA's limit on a kernel's parameters is 4 KiB.
+const MOST_WORDS: usize = 512;
+
+mod sealed {
+    use super::*;
+
+    /// A launch's arguments.
+    #[allow(missing_debug_implementations, reason = "not reachable by name")]
+    pub struct Packed<'a, B: Backend> {
+        pub(crate) words: ArrayVec<u64, MOST_WORDS>,
+        pub(crate) accesses: ArrayVec<BufferAccess<'a, B>, MOST_PARAMS>,
+    }
+
+    pub trait Pack<'a, B: Backend, P> {
+        fn pack(self, packed: &mut Packed<'a, B>);
+    }
+
+    pub trait PackAll<'a, B: Backend, S> {
+        fn pack_all(self, packed: &mut Packed<'a, B>);
+    }
+}
+
+pub(super) use sealed::Packed;
+use sealed::{Pack, PackAll};
+
+/// A value that a launch can pass for the parameter `P`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for the parameter `{P}`",
+    note = "`In` and `Shared` take `&buffer` or a `View`, `InOut` takes `&mut buffer` or a `ViewMut`, all in device memory"
+)]
+pub trait Argument<'a, B: Backend, P: Param>: Pack<'a, B, P> {}
+impl<'a, B: Backend, P: Param, A: Pack<'a, B, P>> Argument<'a, B, P> for A {}
+
+/// A tuple with an [`Argument`] for each parameter of `S`. Its borrows are the launch's accesses.
+#[diagnostic::on_unimplemented(message = "`{Self}` does not match the kernel's signature `{S}`")]
+pub trait Arguments<'a, B: Backend, S: Signature>: PackAll<'a, B, S> {}
+
+impl<'a, B: Backend> Packed<'a, B> {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { words: ArrayVec::new(), accesses: ArrayVec::new() }
+    }
+
+    /// Packs `arguments`, and refuses them unless they can all be used at once on `device`. `S` has passed `check_signature`.
+    #[inline]
+    pub(super) fn fill<S: Signature>(
+        &mut self,
+        arguments: impl Arguments<'a, B, S>,
+        device: &DeviceCore<B>,
+    ) -> Result<()> {
+        arguments.pack_all(self);
+        for (index, BufferAccess { span, access }) in self.accesses.iter().enumerate() {
+            device.owns(&span.allocation.device, "buffer")?;
+            // Borrows keep a write apart from all else, but not a read from a shared access.
+            let collides = |other: &BufferAccess<'_, B>| {
+                Arc::ptr_eq(other.span.allocation, span.allocation)
+                    && other.access.conflicts_with(*access)
+                    && overlap(&other.span.range(), &span.range())
+            };
+            if const { has_shared(S::KINDS) } && self.accesses[..index].iter().any(collides) {
+                return Err(Error::Aliased { buffer: span.allocation.state.lock().name.to_string() });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push_slice(&mut self, span: Span<'a, B>, access: Access) {
+        self.words.push(span.region().address.0);
+        self.words.push(span.len as u64);
+        self.accesses.push(span.with_access(access));
+    }
+}
+
+const fn has_shared(kinds: &[ParamKind]) -> bool {
+    match kinds {
+        [] => false,
+        [ParamKind::Slice { access: Access::Shared, .. }, ..] => true,
+        [_, rest @ ..] => has_shared(rest),
+    }
+}
+
+/// Refuses a signature that no GPU body can have.
+pub(super) fn check_signature<S: Signature>() -> Result<()> {
+    if S::KINDS.iter().any(|kind| matches!(kind, ParamKind::Scalar { bytes: 0 } | ParamKind::Slice { element: 0, .. }))
+    {
+        return Err(Error::BadLayout(LayoutProblem::ZeroSized));
+    }
+    if S::KINDS.iter().map(|kind| kind.words()).sum::<usize>() > MOST_WORDS {
+        return Err(Error::BadLayout(LayoutProblem::TooManyParameterBytes));
+    }
+    Ok(())
+}
+
+macro_rules! slice_arguments {
+    ($($view:ident, $bound:ident, $access:ident: $($param:ty),*;)*) => {$($(
+        impl<'a, B: Backend, T: $bound, A: Into<$view<'a, B, T>>> Pack<'a, B, $param> for A {
+            #[inline(always)]
+            fn pack(self, packed: &mut Packed<'a, B>) {
+                packed.push_slice(self.into().span, Access::$access);
+            }
+        }
+    )*)*};
+}
+
+slice_arguments! {
+    View, Pod, Read: In<T>, Bare<In<T>>;
+    ViewMut, Pod, Write: InOut<T>, Bare<InOut<T>>;
+    View, AtomicElement, Shared: Shared<T>, Bare<Shared<T>>;
+}
+
+impl<'a, B: Backend, T: Pod> Pack<'a, B, T> for T {
+    #[inline]
+    fn pack(self, packed: &mut Packed<'a, B>) {
+        for bytes in bytemuck::bytes_of(&self).chunks(8) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            packed.words.push(u64::from_ne_bytes(word));
+        }
+    }
+}
+
+macro_rules! arguments {
+    ($($param:ident $argument:ident)*) => {
+        impl<'a, B: Backend, $($param: Param, $argument: Argument<'a, B, $param>),*> Arguments<'a, B, ($($param,)*)>
+            for ($($argument,)*) {}
+
+        impl<'a, B: Backend, $($param: Param, $argument: Argument<'a, B, $param>),*> PackAll<'a, B, ($($param,)*)>
+            for ($($argument,)*)
+        {
+            #[inline]
+            #[allow(non_snake_case, unused_variables, reason = "type names serve as variables; the empty tuple has none")]
+            fn pack_all(self, packed: &mut Packed<'a, B>) {
+                let ($($argument,)*) = self;
+                $($argument.pack(packed);)*
+            }
+        }
+    };
+}
+
+for_tuples!(arguments);

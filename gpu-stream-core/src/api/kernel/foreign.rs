@@ -1,0 +1,101 @@
+//! Work that another library submits, with declared accesses.
+
+use std::{
+    any::{Any, TypeId},
+    fmt,
+};
+
+use super::{Arguments, KernelDef, Packed, Signature, check_signature};
+use crate::{
+    api::Queue,
+    backend::{Backend, KernelCode},
+    base::{Grid, OpName, Result, UserCode, locks::Mutex},
+    engine::Operation,
+    traits::Stream,
+};
+
+type Native<'f, S> = Box<dyn FnOnce(&dyn Any, <S as Signature>::Raw) -> Result<()> + 'f>;
+
+/// One call into a library such as cuBLAS or NCCL, with a CPU body for the emulator. See [`Queue::submit_foreign`].
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*, Foreign};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("library")?;
+/// let mut keys = queue.upload(&[3_u32, 1, 2])?;
+/// // For CUDA, add `.on(|stream: &CudaStream, (keys,)| ...)`, which calls the library.
+/// let sort = Foreign::<(InOut<u32>,)>::new("sort", |(keys,)| keys.sort());
+/// // SAFETY: there is only the CPU body.
+/// unsafe { queue.submit_foreign(sort, (&mut keys,)) }?;
+/// assert_eq!(queue.download(&keys)?.synchronize()?, [1, 2, 3]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
+#[must_use = "foreign work does nothing until it is submitted"]
+pub struct Foreign<'f, S: Signature> {
+    code: KernelCode,
+    natives: Vec<(TypeId, Native<'f, S>)>,
+}
+
+impl<'f, S: Signature> Foreign<'f, S> {
+    /// Work with the accesses of `S`, and the body that runs where no other is given. Its panic is a device fault.
+    pub fn new(name: &str, body: impl for<'a> FnOnce(S::Host<'a>) + Send + 'static) -> Self {
+        let body = Mutex::new(Some(body));
+        let once = KernelDef::<S>::new(name, move |_, arguments| {
+            let body = body.lock().take().expect("foreign work is submitted once");
+            body(arguments);
+        });
+        Self { code: once.code, natives: Vec::new() }
+    }
+
+    /// What to do on the backend whose raw stream is `N`: `submit` gets that stream and the pointers.
+    ///
+    /// It runs during the submission, and may not use a queue. Its error or panic is returned to the submitter.
+    pub fn on<N: Stream>(mut self, submit: impl FnOnce(&N, S::Raw) -> Result<()> + 'f) -> Self {
+        let native = |stream: &dyn Any, raw| submit(stream.downcast_ref().expect("picked by its type id"), raw);
+        self.natives.push((TypeId::of::<N>(), Box::new(native)));
+        self
+    }
+}
+
+impl<S: Signature> fmt::Debug for Foreign<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Foreign").field("name", &self.code.name).finish_non_exhaustive()
+    }
+}
+
+impl<B: Backend> Queue<B> {
+    /// Submits foreign work, which is ordered and checked like a kernel with these arguments.
+    ///
+    /// # Safety
+    /// - The closure given to [`Foreign::on`] puts its work on the stream that it gets, or joins it to that stream.
+    /// - Of this library's memory, that work touches only the arguments, as declared.
+    /// - The [`RawSlice`](crate::RawSlice)s are not used after the closure has returned.
+    #[track_caller]
+    pub unsafe fn submit_foreign<'a, S: Signature>(
+        &self,
+        work: Foreign<'_, S>,
+        arguments: impl Arguments<'a, B, S>,
+    ) -> Result<()> {
+        let (core, backend) = (self.direct("foreign work")?, &self.device_core().backend);
+        check_signature::<S>()?;
+        let mut packed = Packed::new();
+        packed.fill(arguments, self.device_core())?;
+        let name = OpName::Given(work.code.name.clone());
+        let operation = Operation { site: self.site(&name), accesses: &packed.accesses };
+        // Left here if the operation is refused, so that it is not dropped under the queue's lock.
+        let mut native = work.natives.into_iter().rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
+        if native.is_some() {
+            // SAFETY: these are the work's own arguments.
+            let pointers = unsafe { S::raw(&packed.words) };
+            let submit = |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, pointers));
+            return core
+                .submit(operation, |raw| backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw))))
+                .map(drop);
+        }
+        let (function, _) = backend.load(&work.code)?;
+        let grid = Grid::new([1; 3], [1; 3]);
+        // SAFETY: the words match the signature; `submit` orders and keeps the slices; and a launch of a
+        // function that has only a CPU body keeps that function.
+        core.submit(operation, |raw| unsafe { backend.launch(raw, &function, &grid, &packed.words) }).map(drop)
+    }
+}

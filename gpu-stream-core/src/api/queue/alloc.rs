@@ -1,0 +1,74 @@
+//! Device memory in stream order: allocating it, taking it over, and giving it away.
+
+use std::{panic::Location, sync::Arc};
+
+use bytemuck::Pod;
+
+use super::Queue;
+use crate::{
+    api::Buffer,
+    backend::{Address, Backend},
+    base::{Access, Error, OpName, Place, Refused, Result},
+    engine::{Allocation, Command, Operation, Span, bytes_of},
+};
+
+impl<B: Backend> Queue<B> {
+    /// A buffer of `len` zeros, allocated in stream order: it counts as a write on this queue.
+    ///
+    /// If memory is short, it first waits up to a second at a time for the work of dropped buffers.
+    #[track_caller]
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
+        let site = self.site(&OpName::Builtin("zeros"));
+        let zero = |span: Span<'_, B>| {
+            let command = Command::Fill { address: span.region().address, element: (&[0]).into(), len: span.bytes() };
+            // SAFETY: the command writes the span, which is device memory of this device.
+            unsafe { self.submit(site, &[span.with_access(Access::Write)], command) }
+        };
+        // SAFETY: the fill writes all of it.
+        unsafe { self.direct("an allocation")?.alloc_with::<T>(site, len, zero) }.map(Buffer::whole)
+    }
+
+    /// Takes over device memory, without a copy. It counts as a write on this queue.
+    ///
+    /// Backends wrap this in a safe call. On an error the memory is still the caller's.
+    ///
+    /// # Safety
+    /// - `address` is an allocation of `len` initialised elements, aligned for `T`, that [`Backend::free`] of this device can free.
+    /// - This queue's stream follows every access to it so far, and nobody else uses it from now on.
+    #[track_caller]
+    pub unsafe fn adopt_raw<T: Pod>(&self, address: Address, len: usize) -> Result<Buffer<B, T>> {
+        let (core, bytes) = (self.direct("an allocation")?, bytes_of::<T>(len)?);
+        let block = core.device().heap.adopt(Place::Device, if bytes == 0 { Address::EMPTY } else { address }, bytes);
+        let mut buffer = Buffer::whole(Allocation::new::<T>(core.device(), block, len, Location::caller()));
+        let accesses = [buffer.span().with_access(Access::Write)];
+        match core.submit(Operation { site: self.site(&OpName::Builtin("adopt")), accesses: &accesses }, |_| Ok(())) {
+            Ok(_) => Ok(buffer),
+            Err(error) => {
+                Arc::get_mut(&mut buffer.allocation).expect("made just now").block.disown();
+                Err(error)
+            }
+        }
+    }
+
+    /// Gives up a whole buffer, without a copy. It counts as a write on this queue, so the stream then follows every access.
+    ///
+    /// Backends wrap this in a call that gives a type of their own. The caller must free the memory at
+    /// [`address`](crate::Memory::address), unless it is empty.
+    #[track_caller]
+    pub fn release_raw<T: Pod>(&self, mut buffer: Buffer<B, T>) -> Result<(), Refused<Buffer<B, T>>> {
+        let site = self.site(&OpName::Builtin("release"));
+        let mut order = || {
+            let core = self.direct("giving away a buffer")?;
+            core.device().owns(&buffer.allocation.device, "buffer")?;
+            if Arc::get_mut(&mut buffer.allocation).is_none() || buffer.len() != buffer.allocation.len {
+                return Err(Error::StillShared { buffer: buffer.allocation.state.lock().name.to_string() });
+            }
+            core.submit(Operation { site, accesses: &[buffer.span().with_access(Access::Write)] }, |_| Ok(()))
+        };
+        if let Err(error) = order() {
+            return Err(Refused::new(error, buffer));
+        }
+        Arc::get_mut(&mut buffer.allocation).expect("checked above, and owned since").block.disown();
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! A download whose result is collected later.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytemuck::Pod;
+
+use super::Queue;
+use crate::{
+    api::{Buffer, Device, View},
+    backend::Backend,
+    base::{Error, OpName, Result, locks::Mutex},
+    engine::{DownloadSlot, WhenFull, slot_len},
+    sync::{Completions, Token},
+    traits::SyncToken,
+};
+
+/// Up to this many slots go straight to pinned memory. A larger download waits in a copy on the device instead,
+/// as only the host can empty a slot for reuse, and the stream must not wait for the host.
+const MOST_SLOTS: usize = 8;
+
+/// The values of a buffer, on their way to the host. Synchronize it, or await it on any executor.
+///
+/// Dropping or forgetting it neither blocks nor frees memory early.
+///
+/// ```
+/// # use gpu_stream::{cpu::Cpu, prelude::*};
+/// # let device = Device::<Cpu>::open(0)?;
+/// let queue = device.queue("copy")?;
+/// let mut x = queue.upload(&[1, 2, 3])?;
+/// let before = queue.download(&x)?;
+/// queue.fill(&mut x, 0)?;
+/// assert_eq!(pollster::block_on(before)?, [1, 2, 3]);
+/// # gpu_stream::Result::<()>::Ok(())
+/// ```
+#[must_use = "a download does nothing for you unless it is synchronized or awaited"]
+pub struct Download<B: Backend, T> {
+    /// What the current stage waits for.
+    token: Token,
+    stage: Stage<B, T>,
+    len: usize,
+}
+
+enum Stage<B: Backend, T> {
+    /// The slots that have yet to be appended to the values.
+    Slots(VecDeque<DownloadSlot<B>>, Vec<T>),
+    Snapshot(Buffer<B, T>),
+    /// A thread is downloading the snapshot.
+    Draining(Arc<Mutex<Vec<T>>>),
+    Taken,
+}
+
+impl<B: Backend> Queue<B> {
+    /// Starts to copy `source`, as it is at this point of the order, into a new `Vec`.
+    ///
+    /// It returns at once, unless the queue has a copy budget without room: await [`room_for`](Self::room_for) first.
+    /// Above 16 MiB it takes device memory for a snapshot, or failing that, as much pinned memory.
+    #[track_caller]
+    pub fn download<'a, T: Pod + Send>(&self, source: impl Into<View<'a, B, T>>) -> Result<Download<B, T>> {
+        let source = source.into().span;
+        let core = self.for_transfer("a download", source, (source.len, source.len))?;
+        let site = self.site(&OpName::Builtin("download"));
+        // SAFETY: the copy writes all of it.
+        let snapshot =
+            || unsafe { core.alloc_with::<T>(site, source.len, |span| core.copy(site, source, span, WhenFull::Block)) };
+        let stage = match (source.len > MOST_SLOTS * slot_len(source)).then(snapshot) {
+            None | Some(Err(Error::OutOfMemory { .. })) => Stage::Slots(core.download_slots(site, source)?, Vec::new()),
+            Some(snapshot) => Stage::Snapshot(Buffer::whole(snapshot?)),
+        };
+        Ok(Download { token: self.token()?, stage, len: source.len })
+    }
+}
+
+fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| Error::other(std::io::Error::from(std::io::ErrorKind::OutOfMemory)))
+}
+
+/// Uses a queue of its own, as the first may have stalled since.
+fn drain<B: Backend, T: Pod>(snapshot: &Buffer<B, T>) -> Result<Vec<T>> {
+    let mut values = zeroed(snapshot.len())?;
+    Device(snapshot.allocation.device.clone()).queue("download")?.download_into(snapshot, &mut values)?;
+    Ok(values)
+}
+
+impl<B: Backend, T: Pod + Send> Download<B, T> {
+    /// Whether the device has reached the download, so that collecting it waits for no earlier work.
+    pub fn is_done(&self) -> Result<bool> {
+        Ok(matches!(self.stage, Stage::Draining(_)) || self.token.is_done()?)
+    }
+
+    /// Blocks until the values are here.
+    pub fn synchronize(mut self) -> Result<Vec<T>> {
+        self.token.synchronize()?;
+        loop {
+            if let Some(values) = self.collect_some()? {
+                return Ok(values);
+            }
+        }
+    }
+
+    /// Does the next piece of the host's work, once the token is done.
+    fn collect_some(&mut self) -> Result<Option<Vec<T>>> {
+        match std::mem::replace(&mut self.stage, Stage::Taken) {
+            Stage::Slots(mut slots, mut values) => {
+                if values.len() != self.len {
+                    values = zeroed(self.len)?;
+                }
+                let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+                let start = bytes.len() - slots.iter().map(|slot| slot.bytes).sum::<usize>();
+                if let Some(slot) = slots.pop_front() {
+                    slot.collect(&mut bytes[start..start + slot.bytes])?;
+                }
+                if slots.is_empty() {
+                    return Ok(Some(values));
+                }
+                self.stage = Stage::Slots(slots, values);
+                Ok(None)
+            }
+            Stage::Snapshot(snapshot) => drain(&snapshot).map(Some),
+            Stage::Draining(values) => Ok(Some(std::mem::take(&mut *values.lock()))),
+            Stage::Taken => Err(Error::other("this download has given its result already")),
+        }
+    }
+}
+
+impl<B: Backend, T> Unpin for Download<B, T> {}
+
+/// Each poll copies at most one slot; a snapshot is left to a thread.
+impl<B: Backend, T: Pod + Send> Future for Download<B, T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        ready!(this.token.poll_done(context))?;
+        match std::mem::replace(&mut this.stage, Stage::Taken) {
+            Stage::Snapshot(snapshot) if snapshot.allocation.device.reactor_core().allows_threads() => {
+                let values = Arc::new(Mutex::new(Vec::new()));
+                let target = values.clone();
+                this.token = Token::spawn(move || drain(&snapshot).map(|values| *target.lock() = values))?;
+                this.stage = Stage::Draining(values);
+            }
+            stage => {
+                this.stage = stage;
+                if let Some(values) = this.collect_some()? {
+                    return Poll::Ready(Ok(values));
+                }
+            }
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl<B: Backend, T> fmt::Debug for Download<B, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").field("len", &self.len).field("token", &self.token).finish_non_exhaustive()
+    }
+}

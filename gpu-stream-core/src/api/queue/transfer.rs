@@ -1,0 +1,59 @@
+//! Transfers between ordinary slices and the device.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::Queue;
+use crate::{
+    api::{Buffer, View, ViewMut},
+    backend::Backend,
+    base::{Error, OpName, Result},
+    engine::{QueueCore, Span},
+};
+
+impl<B: Backend> Queue<B> {
+    /// A new buffer with `values`, which the caller may change as soon as this returns.
+    ///
+    /// It blocks only while 64 MiB of this queue's uploads are in flight, or its copy budget is full.
+    #[track_caller]
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<B, T>> {
+        let (core, site) = (self.direct("an upload")?, self.site(&OpName::Builtin("upload")));
+        // SAFETY: the upload writes all of it.
+        unsafe {
+            core.alloc_with::<T>(site, values.len(), |span| core.upload(site, bytemuck::cast_slice(values), span))
+        }
+        .map(Buffer::whole)
+    }
+
+    /// [`upload`](Self::upload) into a range that is as long as `values`.
+    ///
+    /// If pinned memory runs out in the middle of a large upload, part of the target has been written.
+    #[track_caller]
+    pub fn upload_into<'a, T: Pod>(&self, values: &[T], target: impl Into<ViewMut<'a, B, T>>) -> Result<()> {
+        let target = target.into().span;
+        let core = self.for_transfer("an upload", target, (values.len(), target.len))?;
+        core.upload(self.site(&OpName::Builtin("upload")), bytemuck::cast_slice(values), target)
+    }
+
+    /// Copies `source` into a slice that is as long, and blocks until that is done.
+    ///
+    /// If pinned memory runs out in the middle of a large download, part of it has been done, and it counts as a read.
+    #[track_caller]
+    pub fn download_into<'a, T: Pod>(&self, source: impl Into<View<'a, B, T>>, values: &mut [T]) -> Result<()> {
+        let source = source.into().span;
+        let core = self.for_transfer("a download", source, (source.len, values.len()))?;
+        core.download_into(self.site(&OpName::Builtin("download")), source, bytemuck::cast_slice_mut(values))
+    }
+
+    pub(super) fn for_transfer(
+        &self,
+        what: &'static str,
+        span: Span<'_, B>,
+        (from, to): (usize, usize),
+    ) -> Result<&Arc<QueueCore<B>>> {
+        let core = self.direct(what)?;
+        core.device().owns(&span.allocation.device, "buffer")?;
+        if from == to { Ok(core) } else { Err(Error::LengthMismatch { from, to }) }
+    }
+}

@@ -1,0 +1,126 @@
+//! Recorded work, and its replay as one operation.
+
+mod recording;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+pub(crate) use recording::{RecordedPoint, RecorderCore, RecordingQueue};
+use smallvec::SmallVec;
+
+use super::{Allocation, Command, DeviceCore, LoadedKernel, Operation, QueueCore, Span, WhenFull};
+use crate::{
+    backend::Backend,
+    base::{Access, Result, Site, StreamOptions, locks::Mutex},
+    traits::{EventKind, Stream, stream_sync},
+};
+
+/// One recorded operation, or with no command, a point to wait for.
+struct Node<B: Backend> {
+    /// The index of its queue, in order of creation.
+    queue: usize,
+    /// Earlier nodes on other queues.
+    waits: Vec<usize>,
+    command: Option<Command<'static, LoadedKernel<B>>>,
+}
+
+/// All that a graph does to one buffer, as start, length and access.
+struct Footprint<B: Backend> {
+    allocation: Arc<Allocation<B>>,
+    accesses: BTreeSet<(usize, usize, Access)>,
+}
+
+/// A finished recording: its nodes, the accesses that a replay claims, and the means to run it.
+pub(crate) struct GraphCore<B: Backend> {
+    executable: Mutex<Executable<B>>,
+    nodes: Vec<Node<B>>,
+    footprints: Vec<Footprint<B>>,
+    copied_bytes: usize,
+    device: Arc<DeviceCore<B>>,
+}
+
+enum Executable<B: Backend> {
+    Captured(B::Graph),
+    /// The backend has no graphs, so each replay submits the nodes again.
+    Resubmitted(ReplayStreams<B>),
+}
+
+/// The private streams and events that the nodes are submitted with.
+struct ReplayStreams<B: Backend> {
+    streams: Vec<B::Stream>,
+    /// For each node that another waits for.
+    node_events: Vec<Option<B::Event>>,
+    fork_and_join: B::Event,
+}
+
+impl<B: Backend> ReplayStreams<B> {
+    fn new(backend: &B, queues: &[StreamOptions], nodes: &[Node<B>]) -> Result<Self> {
+        let awaited: BTreeSet<_> = nodes.iter().flat_map(|node| &node.waits).collect();
+        let event_of = |index| awaited.contains(&index).then(|| backend.event(EventKind::Plain)).transpose();
+        Ok(Self {
+            streams: queues.iter().map(|options| backend.stream(options)).collect::<Result<_>>()?,
+            node_events: (0..nodes.len()).map(event_of).collect::<Result<_>>()?,
+            fork_and_join: backend.event(EventKind::Plain)?,
+        })
+    }
+
+    /// Forks the streams from `origin`, submits the nodes, and joins the streams again, after a failure too.
+    ///
+    /// # Safety
+    /// - `origin` is being captured; or it has the accesses of all the nodes' footprints.
+    unsafe fn submit(&self, backend: &B, origin: &B::Stream, nodes: &[Node<B>]) -> Result<()> {
+        self.streams.iter().try_for_each(|stream| stream_sync(origin, stream, &self.fork_and_join))?;
+        let submitted = nodes.iter().zip(&self.node_events).try_for_each(|(node, event)| {
+            let stream = &self.streams[node.queue];
+            node.waits
+                .iter()
+                .filter_map(|index| self.node_events[*index].as_ref())
+                .try_for_each(|event| stream.wait(event))?;
+            // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
+            node.command.iter().try_for_each(|command| unsafe { command.run(backend, stream) })?;
+            event.iter().try_for_each(|event| stream.record(event))
+        });
+        let joined = self.streams.iter().try_for_each(|stream| stream_sync(stream, origin, &self.fork_and_join));
+        submitted.and(joined)
+    }
+}
+
+impl<B: Backend> GraphCore<B> {
+    fn build(
+        device: &Arc<DeviceCore<B>>,
+        queues: Vec<StreamOptions>,
+        nodes: Vec<Node<B>>,
+        footprints: Vec<Footprint<B>>,
+        copied_bytes: usize,
+    ) -> Result<Self> {
+        let backend = &*device.backend;
+        let (streams, origin) =
+            (ReplayStreams::new(backend, &queues, &nodes)?, backend.stream(&StreamOptions::new("capture"))?);
+        // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
+        let captured = unsafe { backend.capture(&origin, &mut || streams.submit(backend, &origin, &nodes)) }?;
+        let executable = Mutex::new(captured.map_or(Executable::Resubmitted(streams), Executable::Captured));
+        Ok(Self { executable, nodes, footprints, copied_bytes, device: device.clone() })
+    }
+
+    /// Submits the graph to `queue`, as one operation with all its accesses.
+    pub(crate) fn replay(&self, queue: &QueueCore<B>, site: Site<'_>) -> Result<()> {
+        queue.device().owns(&self.device, "graph")?;
+        let (backend, mut accesses) = (&*self.device.backend, SmallVec::<[_; 16]>::new());
+        for Footprint { allocation, accesses: ranges } in &self.footprints {
+            accesses
+                .extend(ranges.iter().map(|&(start, len, access)| Span { allocation, start, len }.with_access(access)));
+        }
+        // SAFETY: `submit` gives the stream the accesses of all the footprints, and keeps their memory.
+        let launch = |raw: &B::Stream| unsafe {
+            match &mut *self.executable.lock() {
+                Executable::Captured(captured) => backend.replay(raw, captured),
+                Executable::Resubmitted(streams) => streams.submit(backend, raw, &self.nodes),
+            }
+        };
+        let operation = Operation { site, accesses: &accesses };
+        queue.within_budget(self.copied_bytes, WhenFull::Block, || Ok(((), queue.submit(operation, launch)?)))
+    }
+
+    pub(crate) fn operation_count(&self) -> usize {
+        self.nodes.iter().filter(|node| node.command.is_some()).count()
+    }
+}

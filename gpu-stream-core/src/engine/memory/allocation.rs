@@ -1,0 +1,106 @@
+//! A block with the record of who uses it. All parts and views of a buffer share one.
+
+use std::{mem::ManuallyDrop, ops::Range, panic::Location, sync::Arc};
+
+use super::Block;
+use crate::{
+    backend::Backend,
+    base::{Access, BufferName, Error, Result, locks::SpinLock, overlap},
+    engine::{
+        DeviceCore,
+        timeline::{DeferredFree, OpStatus, QueuePosition, Timeline},
+    },
+    order::{History, Positions},
+};
+
+/// The memory of one buffer, with its history. Its drop frees the memory after the work that uses it.
+pub(crate) struct Allocation<B: Backend> {
+    /// Taken by `drop`, which knows when it may be freed.
+    pub(crate) block: ManuallyDrop<Block<B>>,
+    /// The size of an element, in bytes.
+    pub(crate) element: usize,
+    pub(crate) len: usize,
+    pub(crate) state: SpinLock<AllocationState<B>>,
+    pub(crate) device: Arc<DeviceCore<B>>,
+}
+
+/// What an allocation's lock guards.
+pub(crate) struct AllocationState<B: Backend> {
+    pub(crate) history: History<Timeline<B>>,
+    pub(super) guards: Vec<GuardEntry>,
+    pub(crate) name: BufferName,
+}
+
+/// A live host guard.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct GuardEntry {
+    pub(super) range: Range<usize>,
+    pub(super) access: Access,
+    pub(super) taken_at: &'static Location<'static>,
+}
+
+impl<B: Backend> AllocationState<B> {
+    /// Whether only `timeline` has touched the buffer, on just this range, and the host has no guard on it.
+    #[inline]
+    pub(crate) fn is_private(&self, range: &Range<usize>, timeline: &Arc<Timeline<B>>) -> bool {
+        self.guards.is_empty() && self.history.is_private(range, timeline)
+    }
+
+    #[inline]
+    pub(crate) fn check_guards(&self, range: &Range<usize>, access: Access) -> Result<()> {
+        match self.guards.iter().find(|guard| guard.access.conflicts_with(access) && overlap(&guard.range, range)) {
+            Some(guard) => Err(Error::Guarded { buffer: self.name.to_string(), taken_at: guard.taken_at }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<B: Backend> Allocation<B> {
+    pub(crate) fn new<T>(
+        device: &Arc<DeviceCore<B>>,
+        block: Block<B>,
+        len: usize,
+        allocated_at: &'static Location<'static>,
+    ) -> Arc<Self> {
+        let name = BufferName { given: None, allocated_at };
+        let state = AllocationState { history: History::default(), guards: Vec::new(), name };
+        let (block, element) = (ManuallyDrop::new(block), size_of::<T>());
+        Arc::new(Self { block, element, len, state: SpinLock::new(state), device: device.clone() })
+    }
+}
+
+/// The history's records follow all earlier accesses, so the block need only outlive them. That is why
+/// an operation takes no reference to its buffers.
+impl<B: Backend> Drop for Allocation<B> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        let mut running = Positions::default();
+        for record in self.state.lock().history.records() {
+            if !record.queue.frontier.has_completed(record.seq) {
+                running.add(&record.queue, record.seq);
+            }
+        }
+        if running.is_empty() {
+            return;
+        }
+        if let Some(last) = follower_of_all(&running) {
+            return last.queue.free_after(last.seq, DeferredFree::OneQueue(block));
+        }
+        let block = Arc::new(block);
+        for position in running.iter() {
+            position.queue.free_after(position.seq, DeferredFree::SeveralQueues(block.clone()));
+        }
+    }
+}
+
+/// The one of `positions` that follows all the others, if there is one.
+fn follower_of_all<B: Backend>(positions: &[QueuePosition<B>]) -> Option<&QueuePosition<B>> {
+    if let [only] = positions {
+        return Some(only);
+    }
+    positions.iter().find(|candidate| match candidate.queue.find(candidate.seq) {
+        Ok(OpStatus::InFlight(op)) => positions.iter().all(|other| op.clock.covers(other.queue.frontier.id, other.seq)),
+        _ => false,
+    })
+}

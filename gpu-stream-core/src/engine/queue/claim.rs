@@ -1,0 +1,88 @@
+//! Finding an operation's hazards and entering it in its buffers' histories, in one atomic step.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use smallvec::SmallVec;
+
+use super::{Operation, QueueCore, QueueState};
+use crate::{
+    backend::Backend,
+    base::{Error, Result, locks::SpinGuard},
+    engine::memory::{AllocationState, BufferAccess},
+    order::resolve,
+};
+
+/// The most parameters that a kernel has. An operation with this many accesses is claimed without allocating.
+pub(crate) const MOST_PARAMS: usize = 16;
+
+impl<B: Backend> QueueCore<B> {
+    /// Leaves the hazards in `state`. A refusal changes no history.
+    #[inline(always)]
+    pub(super) fn claim(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
+        // Locks that are only tried need no order. A buffer that is used twice fails this too.
+        let (mut buffers, mut are_private) = (ArrayVec::<_, MOST_PARAMS>::new(), true);
+        for BufferAccess { span, .. } in operation.accesses {
+            let Some(buffer) = span.allocation.state.try_lock().filter(|_| !buffers.is_full()) else {
+                buffers.clear();
+                return self.claim_in_address_order(state, operation, seq);
+            };
+            are_private = are_private && buffer.is_private(&span.range(), &self.timeline);
+            buffers.push(buffer);
+        }
+        if !are_private {
+            return self.claim_locked(state, operation, seq, &mut buffers, |index| index);
+        }
+        // Only this queue has touched these buffers, and it passed the checks the first time.
+        for (buffer, access) in buffers.iter_mut().zip(operation.accesses) {
+            buffer.history.insert(&access.made_at(operation.site, &state.clock), (&self.timeline, seq));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn claim_in_address_order(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
+        let mut allocations: SmallVec<[_; MOST_PARAMS]> =
+            operation.accesses.iter().map(|access| access.span.allocation).collect();
+        allocations.sort_unstable_by_key(|allocation| Arc::as_ptr(allocation));
+        allocations.dedup_by_key(|allocation| Arc::as_ptr(allocation));
+        let mut buffers: SmallVec<[_; MOST_PARAMS]> =
+            allocations.iter().map(|allocation| allocation.state.lock()).collect();
+        self.claim_locked(state, operation, seq, &mut buffers, |index| {
+            let wanted = Arc::as_ptr(operation.accesses[index].span.allocation);
+            allocations.partition_point(|locked| Arc::as_ptr(locked) < wanted)
+        })
+    }
+
+    /// `buffer_of` maps the index of an access to that of its buffer.
+    #[inline(never)]
+    fn claim_locked(
+        &self,
+        QueueState { clock, hazards, .. }: &mut QueueState<B>,
+        operation: &Operation<'_, B>,
+        seq: u64,
+        buffers: &mut [SpinGuard<'_, AllocationState<B>>],
+        buffer_of: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        let waits = self.device().waits;
+        for (index, access) in operation.accesses.iter().enumerate() {
+            let (buffer, new) = (&buffers[buffer_of(index)], access.made_at(operation.site, clock));
+            buffer.check_guards(&new.range, new.access)?;
+            // One history must forget by one rule, or Strict's verdict would depend on timing.
+            if access.span.allocation.device.waits != waits {
+                return Err(Error::MixedWaits);
+            }
+            resolve(waits, (&buffer.name, &buffer.history), Some(&self.timeline), &new, hazards)?;
+        }
+        // Work that has failed cannot be followed. Refusing now keeps this queue usable.
+        hazards.positions.iter().try_for_each(|hazard| hazard.queue.check())?;
+        for (index, access) in operation.accesses.iter().enumerate() {
+            buffers[buffer_of(index)].history.insert(&access.made_at(operation.site, clock), (&self.timeline, seq));
+            if !Arc::ptr_eq(&access.span.allocation.device, self.device()) {
+                access.span.allocation.block.note_other_device();
+            }
+        }
+        self.count_waits(0, std::mem::take(&mut hazards.covered));
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Copies between buffers, and the budget that they count against.
+
+use super::{Operation, QueueCore};
+use crate::{
+    backend::Backend,
+    base::{Access, Awaited, Place, Result, Site},
+    engine::{QueuePosition, Span},
+    sync::{Admission, CopyBudget},
+};
+
+/// What a copy does when the budget has no room for it.
+#[derive(Clone, Copy)]
+pub(crate) enum WhenFull {
+    Block,
+    Refuse,
+}
+
+impl<B: Backend> QueueCore<B> {
+    /// Blocks until `budget` has room for `bytes`, and takes it.
+    pub(super) fn admit<'a>(
+        &self,
+        budget: &'a CopyBudget<QueuePosition<B>>,
+        bytes: usize,
+    ) -> Result<Admission<'a, QueuePosition<B>>> {
+        // The admission is taken outside the wait, which may run callbacks that need room too.
+        loop {
+            if let Ok(admission) = budget.try_admit(bytes) {
+                return Ok(admission);
+            }
+            self.device()
+                .reactor_core()
+                .block("waiting for room to copy", Awaited::Device, || Ok(budget.has_room(bytes)))?;
+        }
+    }
+
+    /// Calls `submit`, which submits copies of `bytes` and gives its result with the last sequence number.
+    #[inline]
+    pub(crate) fn within_budget<R>(
+        &self,
+        bytes: usize,
+        when_full: WhenFull,
+        submit: impl FnOnce() -> Result<(R, u64)>,
+    ) -> Result<R> {
+        let admission = match (&self.stream.copy_budget, when_full) {
+            (None, _) => None,
+            (Some(budget), WhenFull::Block) => Some(self.admit(budget, bytes)?),
+            (Some(budget), WhenFull::Refuse) => {
+                Some(budget.try_admit(bytes).inspect_err(|_| self.device().reactor_core().poll_missed())?)
+            }
+        };
+        let (result, seq) = submit()?;
+        admission.into_iter().for_each(|admission| admission.until(self.position(seq)));
+        Ok(result)
+    }
+
+    /// The spans are disjoint and equally long, and one is device memory of this device, or both are pinned.
+    pub(crate) fn copy(&self, site: Site<'_>, from: Span<'_, B>, to: Span<'_, B>, when_full: WhenFull) -> Result<()> {
+        let (backend, bytes) = (&self.device().backend, from.bytes());
+        let operation = Operation { site, accesses: &[from.with_access(Access::Read), to.with_access(Access::Write)] };
+        self.within_budget(bytes, when_full, || {
+            let seq = match bytes {
+                0 => self.submit(operation, |_| Ok(())),
+                _ if is_between_pinned(from, to) => self.copy_on_host(operation, from, to),
+                // SAFETY: the spans are as this function requires, and `submit` orders and keeps them.
+                _ => self.submit(operation, |raw| unsafe { backend.copy(raw, from.region(), to.region(), bytes) }),
+            };
+            Ok(((), seq?))
+        })
+    }
+}
+
+pub(crate) fn is_between_pinned<B: Backend>(from: Span<'_, B>, to: Span<'_, B>) -> bool {
+    [from, to].iter().all(|span| span.allocation.block.place == Place::Pinned)
+}

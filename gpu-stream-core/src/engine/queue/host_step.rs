@@ -1,0 +1,72 @@
+//! Host code that a stream waits for: an event, a callback on it, and a gate that the callback opens.
+//!
+//! The driver's host functions would do, but they do not run after a fault, and may not free anything.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{Operation, QueueCore};
+use crate::{
+    backend::Backend,
+    base::{Access, Result, UserCode, contain},
+    engine::{OwnedSpan, Span},
+    sync::{HostTask, Token},
+    traits::Stream,
+};
+
+impl<B: Backend> QueueCore<B> {
+    /// Runs `step` with the outcome of the work before it. Unless that is an error, the step has the operation's accesses.
+    fn host_step(&self, operation: Operation<'_, B>, step: impl FnOnce(Result<()>) + Send + 'static) -> Result<u64> {
+        let (gate, reached) = (self.device().gate()?, self.device().cached_event()?);
+        // Left here if the operation is refused, so that it is not dropped under the queue's lock.
+        let mut step = Some(step);
+        self.submit(operation, |raw| {
+            let steps = self.stream.host_steps.lock();
+            raw.record(&reached)?;
+            self.device().backend.hold(raw, &gate.raw)?;
+            let step = step.take();
+            steps.push(Arc::new(reached), move |outcome| {
+                UserCode::HostStep.run(|| step.into_iter().for_each(|step| step(outcome.clone())));
+                gate.open();
+            });
+            Ok(())
+        })
+    }
+
+    /// A copy between pinned buffers. The driver would do it at once, blocking the caller behind the stream.
+    pub(super) fn copy_on_host(&self, operation: Operation<'_, B>, from: Span<'_, B>, to: Span<'_, B>) -> Result<u64> {
+        // Owned, as a fault would otherwise release the memory under a running step.
+        let (bytes, from, to) = (from.bytes(), OwnedSpan::new(from), OwnedSpan::new(to));
+        self.host_step(operation, move |outcome| {
+            // Only a fault fails these, and that reaches whoever waits for the copy.
+            if let (Ok(()), Ok(from), Ok(to)) =
+                (outcome, from.span().host_access(Access::Read), to.span().host_access(Access::Write))
+            {
+                // SAFETY: the step has the operation's accesses to these disjoint, equally long pinned ranges.
+                unsafe { to.address.as_ptr::<u8>().copy_from_nonoverlapping(from.address.as_ptr(), bytes) };
+            }
+        })
+    }
+
+    /// A step of the program's, whose outcome goes to a token.
+    pub(crate) fn user_step(
+        &self,
+        operation: Operation<'_, B>,
+        step: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<Token> {
+        let task = Arc::new(HostTask::default());
+        let (running, reactor) = (task.clone(), self.device().reactor_core().clone());
+        self.host_step(operation, move |outcome| {
+            let start = Instant::now();
+            let ran =
+                contain(|| outcome.and_then(|()| step())).inspect_err(|panic| reactor.report_panic(panic.clone()));
+            if let Ok(Err(error)) = &ran {
+                tracing::warn!(%error, "a host step failed");
+            }
+            running.finish(ran.and_then(|result| result), start.elapsed());
+        })?;
+        // The stream's part comes first, as only a wait for that makes progress on the device.
+        let stream = Token::of_stream(self.timeline.frontier.id, self.record(None)?.into_work());
+        let timed = task.clone();
+        Ok(stream.with_child(Token::of_task(task)).timed_by(move || timed.took()))
+    }
+}

@@ -1,0 +1,69 @@
+//! The stream under a queue.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use crate::{
+    backend::Backend,
+    base::{Awaited, Result, StreamKind, StreamOptions, UserCode, locks::Mutex},
+    engine::{DeviceCore, QueuePosition},
+    sync::{Callbacks, CompletionList, CopyBudget},
+    traits::Stream,
+};
+
+/// The most pinned memory that one queue's uploads have in flight.
+const STAGING_BYTES: usize = 64 << 20;
+
+/// A raw stream with its callbacks and budgets. Under Strict each lease of a pooled queue is a new queue on one of these.
+pub(crate) struct StreamCore<B: Backend> {
+    pub(crate) raw: B::Stream,
+    pub(super) name: Arc<str>,
+    pub(crate) callbacks: Callbacks,
+    /// Locked while a step is submitted: two leases' queues share the stream, and steps must enter in its order.
+    pub(super) host_steps: Mutex<Arc<CompletionList>>,
+    pub(crate) copy_budget: Option<CopyBudget<QueuePosition<B>>>,
+    pub(super) staging: CopyBudget<QueuePosition<B>>,
+    /// Others have the raw handle, so the last operation's event may not cover all its work.
+    exposed: AtomicBool,
+    pub(super) device: Arc<DeviceCore<B>>,
+}
+
+impl<B: Backend> StreamCore<B> {
+    pub(super) fn new(device: &Arc<DeviceCore<B>>, raw: B::Stream, options: StreamOptions) -> Arc<Self> {
+        Arc::new(Self {
+            name: if options.name.is_empty() { raw.id().to_string() } else { options.name }.into(),
+            callbacks: Callbacks::new(&device.reactor),
+            host_steps: Mutex::new(device.reactor_core().new_background_list()),
+            copy_budget: options.copy_budget.map(CopyBudget::new),
+            staging: CopyBudget::new(STAGING_BYTES),
+            // Anyone can submit to the default stream. The device synchronizes it through a handle of its own.
+            exposed: AtomicBool::new(raw.kind() == StreamKind::LegacyDefault),
+            device: device.clone(),
+            raw,
+        })
+    }
+
+    /// Notes that the program has the raw handle.
+    pub(crate) fn expose(self: &Arc<Self>) {
+        if !self.exposed.swap(true, Ordering::AcqRel) {
+            let mut exposed = self.device.exposed.lock();
+            exposed.retain(|stream| stream.strong_count() > 0);
+            exposed.push(Arc::downgrade(self));
+        }
+    }
+
+    pub(super) fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Acquire)
+    }
+}
+
+/// Waits for work that no timeline knows of.
+pub(crate) fn synchronize_raw(stream: &impl Stream) -> Result<()> {
+    if stream.peek()? {
+        return Ok(());
+    }
+    UserCode::permit("synchronizing a queue", Awaited::Device)?;
+    stream.synchronize()
+}

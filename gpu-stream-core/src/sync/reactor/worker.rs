@@ -1,0 +1,262 @@
+//! The thread that polls completion lists.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    task::Waker,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Drive, Schedule,
+    list::{CompletionList, has_passed},
+};
+use crate::base::{
+    Backoff, Error, Idle, Result, contain_and_warn,
+    locks::{
+        self, Condvar, Mutex, MutexGuard,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+/// An idle thread stays this long, asleep, as starting one costs more than a short kernel takes.
+const LINGER: Duration = Duration::from_millis(20);
+/// The pause between polls. Polling without one slows submitters down, as they share the driver's locks.
+const POLL_GAP: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 12 });
+const MOST_PANICS_KEPT: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ThreadState {
+    Absent,
+    Awake,
+    Asleep,
+}
+
+struct WorkerState {
+    lists: VecDeque<Arc<CompletionList>>,
+    drive: Drive,
+    thread: ThreadState,
+    /// There is a new entry that the thread has not looked for yet.
+    notified: bool,
+    /// A future to wake before its work is done: see `forecast`. It is only a hint, so one is enough.
+    alarm: Option<(Instant, Waker)>,
+    panics: Vec<Error>,
+}
+
+/// A queue of the completion lists that have entries, and at most one thread that polls them in turn.
+pub(super) struct Worker {
+    name: &'static str,
+    idle: Idle,
+    schedule: Schedule,
+    /// Entries whose action has not returned.
+    pending: AtomicUsize,
+    state: Mutex<WorkerState>,
+    wake_up: Condvar,
+}
+
+impl Worker {
+    pub(super) fn new(name: &'static str, drive: Drive, idle: Idle, schedule: Schedule) -> Arc<Self> {
+        let state = WorkerState {
+            lists: VecDeque::new(),
+            drive,
+            thread: ThreadState::Absent,
+            notified: false,
+            alarm: None,
+            panics: Vec::new(),
+        };
+        Arc::new(Self {
+            name,
+            idle,
+            schedule,
+            pending: AtomicUsize::new(0),
+            state: Mutex::new(state),
+            wake_up: Condvar::default(),
+        })
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.pending.load(Ordering::Acquire) > 0
+    }
+
+    pub(super) fn has_thread(&self) -> bool {
+        self.state.lock().thread != ThreadState::Absent
+    }
+
+    /// Counts a new entry, and says whether it is the only one.
+    pub(super) fn count_entry(&self) -> bool {
+        self.pending.fetch_add(1, Ordering::AcqRel) == 0
+    }
+
+    pub(super) fn finish_entry(&self, ran: Result<()>) {
+        ran.unwrap_or_else(|error| self.report_panic(error));
+        self.pending.fetch_sub(1, Ordering::AcqRel);
+    }
+
+    pub(super) fn report_panic(&self, error: Error) {
+        tracing::warn!(%error, "a callback or a host step panicked");
+        let mut state = self.state.lock();
+        if state.panics.len() < MOST_PANICS_KEPT {
+            state.panics.push(error);
+        }
+    }
+
+    pub(super) fn take_panics(&self) -> Vec<Error> {
+        std::mem::take(&mut self.state.lock().panics)
+    }
+
+    /// Tells the thread of a new entry, and queues its list if that is given.
+    pub(super) fn announce(self: &Arc<Self>, unqueued: Option<Arc<CompletionList>>) {
+        let mut state = self.state.lock();
+        state.lists.extend(unqueued);
+        self.notify(state);
+    }
+
+    /// Takes an emptied list out of the queue. If the program reaps stream by stream, nothing else would.
+    pub(super) fn dequeue(&self, list: &Arc<CompletionList>) {
+        let mut state = self.state.lock();
+        let index = state.lists.iter().position(|queued| Arc::ptr_eq(queued, list));
+        let taken = index.and_then(|index| state.lists.remove(index));
+        drop(state);
+        taken.into_iter().for_each(|list| self.requeue(list));
+    }
+
+    fn requeue(&self, list: Arc<CompletionList>) {
+        if list.stays_queued() {
+            self.state.lock().lists.push_back(list);
+        }
+    }
+
+    pub(super) fn set_alarm(&self, time: Instant, waker: Waker) {
+        let mut state = self.state.lock();
+        let old = state.alarm.replace((time, waker));
+        drop((state, old));
+    }
+
+    /// Nobody is left to reap, so a thread finishes what remains.
+    pub(super) fn switch_to_thread(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.drive = Drive::Worker;
+        if self.has_work() {
+            self.notify(state);
+        }
+    }
+
+    fn notify(self: &Arc<Self>, mut state: MutexGuard<'_, WorkerState>) {
+        state.notified = true;
+        match state.thread {
+            ThreadState::Absent if state.drive == Drive::Worker => {
+                state.thread = ThreadState::Awake;
+                drop(state);
+                let worker = self.clone();
+                if let Err(error) = locks::spawn(self.name, move || worker.run()) {
+                    tracing::warn!(%error, "no worker thread: callbacks wait for a blocking call or `reap`");
+                    self.state.lock().thread = ThreadState::Absent;
+                }
+            }
+            ThreadState::Asleep => {
+                state.thread = ThreadState::Awake;
+                drop(state);
+                self.wake_up.notify_all();
+            }
+            ThreadState::Absent | ThreadState::Awake => {}
+        }
+    }
+
+    /// Gives each queued list a turn, until `deadline`. Says whether any entry finished.
+    pub(super) fn poll_lists(&self, deadline: Option<Instant>) -> bool {
+        let mut progressed = false;
+        let queued = self.state.lock().lists.len();
+        for _ in 0..queued {
+            let Some(list) = self.state.lock().lists.pop_front() else { break };
+            progressed |= list.drain(deadline);
+            self.requeue(list);
+            if progressed && has_passed(deadline) {
+                break;
+            }
+        }
+        progressed
+    }
+
+    /// Rotates the queue of lists, so that the one at the index that `choose` gives for their number goes first.
+    pub(super) fn choose_first_list(&self, choose: impl FnOnce(usize) -> usize) {
+        let lists = &mut self.state.lock().lists;
+        if lists.len() > 1 {
+            lists.rotate_left(choose(lists.len()) % lists.len());
+        }
+    }
+
+    /// The body of the worker's thread.
+    fn run(&self) {
+        let mut backoff = Backoff::new(self.idle);
+        loop {
+            let sleep = if self.schedule.is_host_driven() {
+                self.schedule.run_if_host_is_away(self, backoff.waited());
+                Some(LINGER)
+            } else if self.poll_lists(None) {
+                backoff.restart();
+                None
+            } else if self.idle == Idle::Spin && !self.has_work() {
+                Some(LINGER)
+            } else {
+                backoff.next_sleep().map(|sleep| self.check_alarm(sleep, backoff.waited()))
+            };
+            match sleep.map(|sleep| self.sleep_for(sleep)) {
+                None => self.spin_between_polls(),
+                Some(AfterSleep::Notified) => backoff.restart(),
+                Some(AfterSleep::TimedOut) => {}
+                Some(AfterSleep::Exit) => return,
+            }
+        }
+    }
+
+    fn spin_between_polls(&self) {
+        let since = Instant::now();
+        while self.idle == Idle::Sleep && since.elapsed() < POLL_GAP {
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Wakes the alarm's future if it is due, and gives the time to sleep.
+    fn check_alarm(&self, sleep: Duration, waited: Duration) -> Duration {
+        let (mut state, pending) = (self.state.lock(), self.pending.load(Ordering::Acquire));
+        let Some((time, _)) = &state.alarm else { return sleep };
+        match time.checked_duration_since(Instant::now()) {
+            // The one entry is not expected sooner. If it comes anyway, it is at most half its wait late.
+            Some(left) if pending == 1 => sleep.max(waited / 2).min(left),
+            Some(left) if pending > 1 => sleep.min(left),
+            _ => {
+                let alarm = state.alarm.take();
+                drop(state);
+                contain_and_warn("a waker", || {
+                    alarm.filter(|_| pending > 0).into_iter().for_each(|(_, waker)| waker.wake())
+                });
+                sleep
+            }
+        }
+    }
+
+    fn sleep_for(&self, sleep: Duration) -> AfterSleep {
+        let mut state = self.state.lock();
+        let was_idle = !self.has_work();
+        // Loom's timed waits never time out, so there the thread leaves at once.
+        if !(state.notified || was_idle && cfg!(gpu_stream_loom)) {
+            state.thread = ThreadState::Asleep;
+            state = self.wake_up.wait_timeout(state, if was_idle { LINGER } else { sleep });
+            state.thread = ThreadState::Awake;
+        }
+        if std::mem::take(&mut state.notified) {
+            AfterSleep::Notified
+        } else if was_idle && !self.has_work() {
+            state.thread = ThreadState::Absent;
+            AfterSleep::Exit
+        } else {
+            AfterSleep::TimedOut
+        }
+    }
+}
+
+enum AfterSleep {
+    Notified,
+    TimedOut,
+    Exit,
+}
