@@ -1,4 +1,4 @@
-//! The suite's kernels, each with both bodies.
+//! The suite's kernels, each with a CPU body and PTX.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -19,9 +19,29 @@ pub struct Kernels<B: Backend> {
     pub trap: Kernel<B, ()>,
 }
 
-impl<B: Backend> Kernels<B> {
-    /// Loads them all. On CUDA no gate may be shut meanwhile.
-    pub fn load(device: &Device<B>) -> Result<Self> {
+/// The suite's kernels before they are loaded. Each has a CPU body and PTX, and a backend can add its own.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Definitions {
+    /// `target[i] += source[i]`, wrapping, for each element. The slices are equally long.
+    pub add: KernelDef<(In<u32>, InOut<u32>)>,
+    /// Adds the scalar to each element, atomically and wrapping.
+    pub bump: KernelDef<(Shared<u32>, u32)>,
+    /// Takes at least this many microseconds, and touches nothing.
+    pub delay: KernelDef<(u64,)>,
+    /// Faults the device.
+    pub trap: KernelDef<()>,
+}
+
+/// Gives the suite's kernels a backend's [own kind of code](KernelDef::backend_code).
+pub type AddBodies = fn(Definitions) -> Definitions;
+
+/// The [`AddBodies`] of a backend that runs PTX or CPU bodies.
+pub(crate) const NO_MORE_BODIES: AddBodies = std::convert::identity;
+
+impl Definitions {
+    /// Under a seeded schedule `delay` does not sleep, as time orders nothing there.
+    fn new(is_seeded: bool) -> Self {
         let add = KernelDef::<(In<u32>, InOut<u32>)>::new("add", |_, (source, target)| {
             target.iter_mut().zip(source).for_each(|(target, source)| *target = target.wrapping_add(*source));
         })
@@ -31,7 +51,6 @@ impl<B: Backend> Kernels<B> {
                 count.fetch_add(amount, Ordering::Relaxed);
             }
         });
-        let is_seeded = device.backend().stepper().is_some();
         let delay = KernelDef::<(u64,)>::new("delay", move |_, (micros,)| {
             if !is_seeded {
                 std::thread::sleep(Duration::from_micros(micros));
@@ -43,13 +62,31 @@ impl<B: Backend> Kernels<B> {
         // SAFETY: the signatures are those in `kernels.cu`, and each body stays within the length that it is
         // given, which for `add` the check makes that of both slices.
         unsafe {
-            Ok(Self {
-                add: device.load(&add.gpu(ptx(), "add"))?,
-                bump: device.load(&bump.gpu(ptx(), "bump"))?,
-                delay: device.load(&delay.gpu(ptx(), "delay"))?,
-                trap: device.load(&trap.gpu(ptx(), "trap"))?,
-            })
+            Self {
+                add: add.gpu(ptx(), "add"),
+                bump: bump.gpu(ptx(), "bump"),
+                delay: delay.gpu(ptx(), "delay"),
+                trap: trap.gpu(ptx(), "trap"),
+            }
         }
+    }
+}
+
+impl<B: Backend> Kernels<B> {
+    /// Loads them all. On CUDA no gate may be shut meanwhile.
+    pub fn load(device: &Device<B>) -> Result<Self> {
+        Self::load_with(device, NO_MORE_BODIES)
+    }
+
+    /// [`load`](Self::load) for a backend with its own kind of kernel code.
+    pub fn load_with(device: &Device<B>, add_bodies: AddBodies) -> Result<Self> {
+        let Definitions { add, bump, delay, trap } = add_bodies(Definitions::new(device.backend().stepper().is_some()));
+        Ok(Self {
+            add: device.load(&add)?,
+            bump: device.load(&bump)?,
+            delay: device.load(&delay)?,
+            trap: device.load(&trap)?,
+        })
     }
 
     /// Launches `add` on `queue`.

@@ -8,7 +8,7 @@ use gpu_stream_core::{
 };
 
 use crate::{
-    CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions, device::DeviceState, memory::Touch, runner::Item,
+    CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions, device::DeviceState, memory::ByteAccess, runner::Item,
     work::Work,
 };
 
@@ -122,7 +122,7 @@ unsafe impl Backend for Cpu {
     }
 
     unsafe fn free(&self, stream: Option<&CpuStream>, address: Address, bytes: usize) {
-        self.device.memory.credit(Place::Device, bytes);
+        self.device.memory.uncharge(Place::Device, bytes);
         // A stream refuses only after a fault, when nothing runs any more.
         if stream.is_none_or(|stream| stream.enqueue(Some(Item::Work(Work::Free(address)))).is_err()) {
             self.release(address);
@@ -134,7 +134,7 @@ unsafe impl Backend for Cpu {
     }
 
     unsafe fn free_pinned(&self, address: Address, bytes: usize) {
-        self.device.memory.credit(Place::Pinned, bytes);
+        self.device.memory.uncharge(Place::Pinned, bytes);
         self.release(address);
     }
 
@@ -178,7 +178,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn begin_host_access(&self, address: Address, bytes: usize, access: Access) -> Result<()> {
-        self.device.memory.enter(&[Touch::new(address, bytes, access)]).map_err(|cause| {
+        self.device.memory.enter(&[ByteAccess::new(address, bytes, access)]).map_err(|cause| {
             let cause = format!("{cause}, on the host");
             self.device.raise_from_host(cause.clone());
             // Not yet a `Fault`: the work that the host ran into may still be running.
@@ -187,7 +187,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
-        self.device.memory.leave(&[Touch::new(address, bytes, access)]);
+        self.device.memory.leave(&[ByteAccess::new(address, bytes, access)]);
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{EmulatorOptions, injection::Injection, lock, memory::Memory, runner:
 /// Those of current data-centre cards.
 const PRIORITIES: PriorityRange = PriorityRange { least: 0, greatest: -5 };
 
+/// What an emulated device's handles, streams and events share.
 pub(crate) struct DeviceState {
     pub(crate) info: DeviceInfo,
     pub(crate) scheduler: Arc<Scheduler>,
@@ -27,8 +28,11 @@ pub(crate) struct DeviceState {
     pub(crate) legacy: Mutex<LegacyStreams>,
     pub(crate) streams: Mutex<BTreeMap<StreamId, Weak<StreamState>>>,
     cause: OnceLock<String>,
+    /// There is a fault, so no new work starts.
     raised: AtomicBool,
+    /// All work has stopped too, so calls report the fault.
     shown: AtomicBool,
+    /// How many pieces of work are running.
     running: AtomicUsize,
 }
 

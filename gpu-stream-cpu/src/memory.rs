@@ -25,28 +25,27 @@ const POISONED: usize = 4096;
 
 /// Bytes that one piece of work touches.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Touch {
+pub(crate) struct ByteAccess {
     bytes: Range<u64>,
-    access: Access,
+    kind: Access,
 }
 
-impl Touch {
+impl ByteAccess {
     #[inline]
-    pub(crate) fn new(address: Address, bytes: usize, access: Access) -> Self {
-        Self { bytes: address.0..address.offset(bytes).0, access }
+    pub(crate) fn new(address: Address, bytes: usize, kind: Access) -> Self {
+        Self { bytes: address.0..address.offset(bytes).0, kind }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
-        self.access.conflicts_with(other.access)
-            && self.bytes.start < other.bytes.end
-            && other.bytes.start < self.bytes.end
+        self.kind.conflicts_with(other.kind) && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
     }
 }
 
+/// One allocation, with the accesses to it that are running now.
 struct Block {
     address: Address,
     layout: Layout,
-    running: Vec<Touch>,
+    running: Vec<ByteAccess>,
 }
 
 impl Drop for Block {
@@ -63,28 +62,28 @@ impl Drop for Block {
 struct Blocks(BTreeMap<u64, Block>);
 
 impl Blocks {
-    fn around(&mut self, touch: &Touch) -> Option<&mut Block> {
-        let (_, block) = self.0.range_mut(..=touch.bytes.start).next_back()?;
-        (touch.bytes.end <= block.address.offset(block.layout.size()).0).then_some(block)
+    fn containing(&mut self, access: &ByteAccess) -> Option<&mut Block> {
+        let (_, block) = self.0.range_mut(..=access.bytes.start).next_back()?;
+        (access.bytes.end <= block.address.offset(block.layout.size()).0).then_some(block)
     }
 
-    fn enter(&mut self, touch: &Touch) -> Result<(), String> {
+    fn enter(&mut self, access: &ByteAccess) -> Result<(), String> {
         let block = self
-            .around(touch)
-            .ok_or_else(|| format!("tripwire: a {:?} access to memory that is not allocated", touch.access))?;
-        if let Some(other) = block.running.iter().find(|other| other.conflicts_with(touch)) {
+            .containing(access)
+            .ok_or_else(|| format!("tripwire: a {:?} access to memory that is not allocated", access.kind))?;
+        if let Some(other) = block.running.iter().find(|other| other.conflicts_with(access)) {
             return Err(format!(
                 "tripwire: a {:?} and a {:?} access to the same memory ran at once",
-                other.access, touch.access
+                other.kind, access.kind
             ));
         }
-        block.running.push(touch.clone());
+        block.running.push(access.clone());
         Ok(())
     }
 
-    fn leave(&mut self, touch: &Touch) {
-        if let Some(Block { running, .. }) = self.around(touch)
-            && let Some(index) = running.iter().position(|other| other == touch)
+    fn leave(&mut self, access: &ByteAccess) {
+        if let Some(Block { running, .. }) = self.containing(access)
+            && let Some(index) = running.iter().position(|other| other == access)
         {
             running.swap_remove(index);
         }
@@ -96,6 +95,7 @@ struct Quota {
     cap: AtomicUsize,
 }
 
+/// All of a device's allocations, device and pinned, with a quota for each kind.
 pub(crate) struct Memory {
     blocks: Mutex<Blocks>,
     device: Quota,
@@ -130,7 +130,7 @@ impl Memory {
         // SAFETY: the layout's size is not zero.
         let pointer = unsafe { std::alloc::alloc(layout) };
         if pointer.is_null() {
-            self.credit(place, bytes);
+            self.uncharge(place, bytes);
             return Err(refusal());
         }
         // SAFETY: the new allocation has `bytes`.
@@ -141,7 +141,7 @@ impl Memory {
     }
 
     /// Returns bytes to the quota. As on CUDA, a free in stream order counts from the call.
-    pub(crate) fn credit(&self, place: Place, bytes: usize) {
+    pub(crate) fn uncharge(&self, place: Place, bytes: usize) {
         self.quota(place).used.fetch_sub(bytes, Relaxed);
     }
 
@@ -154,19 +154,19 @@ impl Memory {
         }
     }
 
-    /// Enters all of `touches`, or none.
+    /// Enters all of `accesses`, or none.
     #[inline]
-    pub(crate) fn enter(&self, touches: &[Touch]) -> Result<(), String> {
+    pub(crate) fn enter(&self, accesses: &[ByteAccess]) -> Result<(), String> {
         let mut blocks = lock(&self.blocks);
-        for (index, touch) in touches.iter().enumerate() {
-            blocks.enter(touch).inspect_err(|_| touches[..index].iter().for_each(|entered| blocks.leave(entered)))?;
+        for (index, access) in accesses.iter().enumerate() {
+            blocks.enter(access).inspect_err(|_| accesses[..index].iter().for_each(|entered| blocks.leave(entered)))?;
         }
         Ok(())
     }
 
     #[inline]
-    pub(crate) fn leave(&self, touches: &[Touch]) {
+    pub(crate) fn leave(&self, accesses: &[ByteAccess]) {
         let mut blocks = lock(&self.blocks);
-        touches.iter().for_each(|touch| blocks.leave(touch));
+        accesses.iter().for_each(|access| blocks.leave(access));
     }
 }

@@ -1,6 +1,6 @@
 //! A stream as data, and how it runs.
 //!
-//! A stream with items is *active*, and then in exactly one place: the scheduler's ready list, the hands of
+//! A stream with items is *active*, and then in exactly one place: in the scheduler's ready list, with
 //! one runner, or parked with the stream or gate that it waits for. Whoever takes it from there passes it on.
 //! A waiter stores `wake_at` and then reads `completed`; a runner does the reverse. So one of them sees the other.
 
@@ -17,6 +17,7 @@ use gpu_stream_core::{Error, Result, StreamId, StreamKind, StreamOptions, backen
 
 use crate::{device::DeviceState, gate::GateState, lock, work::Work};
 
+/// One step of a stream.
 pub(crate) enum Item {
     Work(Work),
     Wait(Point),
@@ -69,7 +70,7 @@ pub(crate) enum Blocker {
 
 /// How a runner's turn ended.
 pub(crate) enum Turn {
-    /// The stream is still in the runner's hands, and may have more items.
+    /// The runner still has the stream, which may have more items.
     Continues,
     /// It is parked, or its device has faulted.
     Ended,
@@ -78,9 +79,9 @@ pub(crate) enum Turn {
 /// Keeps what the submitter writes and what the runner writes on different cache lines.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
-impl<T> Deref for Apart<T> {
+impl<T> Deref for CachePadded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -89,22 +90,23 @@ impl<T> Deref for Apart<T> {
 }
 
 #[derive(Default)]
-struct Incoming {
+struct Inbox {
     items: VecDeque<Item>,
     is_active: bool,
 }
 
+/// An emulated stream: the items that are still to run, and counts of those submitted and completed.
 pub(crate) struct StreamState {
     pub(crate) id: StreamId,
     pub(crate) name: String,
     pub(crate) kind: StreamKind,
     pub(crate) priority: i32,
     pub(crate) device: Arc<DeviceState>,
-    incoming: Apart<Mutex<Incoming>>,
-    submitted: Apart<AtomicU64>,
-    /// The items that the runner has taken over, so that it seldom meets the submitter at a lock.
-    current: Apart<Mutex<VecDeque<Item>>>,
-    completed: Apart<AtomicU64>,
+    inbox: CachePadded<Mutex<Inbox>>,
+    submitted: CachePadded<AtomicU64>,
+    /// Items that the runner took from the inbox in one batch, so that it seldom contends with the submitter.
+    current: CachePadded<Mutex<VecDeque<Item>>>,
+    completed: CachePadded<AtomicU64>,
     /// No more than the least count in `waiters`.
     wake_at: AtomicU64,
     waiters: Mutex<Vec<(u64, Arc<StreamState>)>>,
@@ -120,10 +122,10 @@ impl StreamState {
             kind: options.kind,
             priority: device.info.priorities.resolve(options.priority),
             device: device.clone(),
-            incoming: Apart::default(),
-            submitted: Apart::default(),
-            current: Apart::default(),
-            completed: Apart::default(),
+            inbox: CachePadded::default(),
+            submitted: CachePadded::default(),
+            current: CachePadded::default(),
+            completed: CachePadded::default(),
             wake_at: AtomicU64::new(u64::MAX),
             waiters: Mutex::default(),
             blocker: Mutex::default(),
@@ -153,17 +155,17 @@ impl StreamState {
     /// Appends an item, and gives the number of items so far.
     #[inline]
     pub(crate) fn push(self: &Arc<Self>, item: Item) -> Result<u64> {
-        let mut incoming = lock(&self.incoming);
+        let mut inbox = lock(&self.inbox);
         // Under the lock, so that `discard` misses no item.
         self.device.check()?;
-        incoming.items.push_back(item);
+        inbox.items.push_back(item);
         let count = self.submitted.load(Relaxed) + 1;
         self.submitted.store(count, Release);
-        if !std::mem::replace(&mut incoming.is_active, true) {
-            drop(incoming);
+        if !std::mem::replace(&mut inbox.is_active, true) {
+            drop(inbox);
             self.clone().make_ready();
         } else {
-            drop(incoming);
+            drop(inbox);
             self.device.scheduler.note_activity();
         }
         Ok(count)
@@ -175,11 +177,11 @@ impl StreamState {
         self.device.scheduler.clone().add_ready(self);
     }
 
-    /// Lets go of a stream that has no items. Says whether it did.
-    pub(crate) fn try_rest(&self) -> bool {
-        let mut incoming = lock(&self.incoming);
-        incoming.is_active = self.completed() < self.submitted();
-        !incoming.is_active
+    /// Makes a stream that has no items inactive, so that the next push schedules it. Says whether it did.
+    pub(crate) fn deactivate_if_empty(&self) -> bool {
+        let mut inbox = lock(&self.inbox);
+        inbox.is_active = self.completed() < self.submitted();
+        !inbox.is_active
     }
 
     /// Runs up to `most` of the items that are there now.
@@ -187,7 +189,7 @@ impl StreamState {
         self.device.while_running(|| {
             let mut items = lock(&self.current);
             if items.is_empty() {
-                std::mem::swap(&mut *items, &mut lock(&self.incoming).items);
+                std::mem::swap(&mut *items, &mut lock(&self.inbox).items);
             }
             for _ in 0..most {
                 if !self.device.is_healthy() {
@@ -250,7 +252,7 @@ impl StreamState {
     /// After a fault: drops the items, and wakes the streams of other devices, which then fault too.
     pub(crate) fn discard(&self) {
         let mut items = std::mem::take(&mut *lock(&self.current));
-        items.append(&mut lock(&self.incoming).items);
+        items.append(&mut lock(&self.inbox).items);
         for item in items {
             if let Item::Work(free @ Work::Free(_)) = &item {
                 // The device has its fault already.

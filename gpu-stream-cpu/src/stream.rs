@@ -73,13 +73,13 @@ impl CpuStream {
         let before = self.0.submitted();
         let count = self.enqueue(Some(Item::Work(work)))?;
         if count / LOOK_EVERY != before / LOOK_EVERY && count - self.0.completed().min(count) > MOST_QUEUED {
-            self.0.device.scheduler.catch_up(&Point { stream: self.0.clone(), count: count - MOST_QUEUED / 2 });
+            self.0.device.scheduler.throttle(&Point { stream: self.0.clone(), count: count - MOST_QUEUED / 2 });
         }
         Ok(())
     }
 
     /// All that a synchronize covers.
-    fn extent(&self) -> SmallVec<[Point; 1]> {
+    fn sync_scope(&self) -> SmallVec<[Point; 1]> {
         let mut points = SmallVec::from([self.0.tail()]);
         if self.0.kind == StreamKind::LegacyDefault {
             points.extend(self.implicit_waits(&lock(&self.0.device.legacy)));
@@ -138,11 +138,11 @@ impl Stream for CpuStream {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.extent().iter().try_for_each(|point| self.0.device.scheduler.block(point))
+        self.sync_scope().iter().try_for_each(|point| self.0.device.scheduler.block(point))
     }
 
     fn peek(&self) -> Result<bool> {
-        self.extent().iter().try_fold(true, |all, point| Ok(all && point.peek()?))
+        self.sync_scope().iter().try_fold(true, |all, point| Ok(all && point.peek()?))
     }
 }
 

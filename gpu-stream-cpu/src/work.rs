@@ -11,7 +11,7 @@ use gpu_stream_core::{
 };
 use smallvec::SmallVec;
 
-use crate::{device::DeviceState, memory::Touch};
+use crate::{device::DeviceState, memory::ByteAccess};
 
 /// Each address was valid for its use when the work was submitted. The tripwire checks that it still is.
 pub(crate) enum Work {
@@ -43,21 +43,21 @@ impl Work {
         match self {
             &Self::Fill { address, word, count } => {
                 // SAFETY: the tripwire has found the range allocated and not in use; the submitter aligned it.
-                touching(device, &[Touch::new(address, count * word.size(), Access::Write)], || unsafe {
+                with_accesses(device, &[ByteAccess::new(address, count * word.size(), Access::Write)], || unsafe {
                     fill(address, word, count)
                 })
             }
             Self::Copy { from: (source, from), to: (target, to), bytes } => {
-                touching(source, &[Touch::new(*from, *bytes, Access::Read)], || {
+                with_accesses(source, &[ByteAccess::new(*from, *bytes, Access::Read)], || {
                     // SAFETY: the tripwire has found both ranges allocated, disjoint and free of conflicting accesses.
                     let copy = || unsafe { to.as_ptr::<u8>().copy_from_nonoverlapping(from.as_ptr(), *bytes) };
-                    touching(target, &[Touch::new(*to, *bytes, Access::Write)], copy)
+                    with_accesses(target, &[ByteAccess::new(*to, *bytes, Access::Write)], copy)
                 })?
             }
             Self::Launch { code, grid, words } => {
                 // SAFETY: the words are a launch's, and the tripwire has found its slices allocated and free of conflicts.
                 let body = || contain(|| unsafe { code.host.run(grid, words) });
-                match touching(device, &touches_of(code.params, words), body) {
+                match with_accesses(device, &accesses_of(code.params, words), body) {
                     Ok(Err(Error::Panicked { message })) => Err(format!("kernel {:?} panicked: {message}", code.name)),
                     Err(tripped) => Err(format!("{tripped}, in kernel {:?}", code.name)),
                     Ok(_) => Ok(()),
@@ -75,28 +75,28 @@ impl Work {
 
 /// `work` does not panic.
 #[inline]
-fn touching<R>(device: &DeviceState, touches: &[Touch], work: impl FnOnce() -> R) -> Result<R, String> {
-    if touches.is_empty() {
+fn with_accesses<R>(device: &DeviceState, accesses: &[ByteAccess], work: impl FnOnce() -> R) -> Result<R, String> {
+    if accesses.is_empty() {
         return Ok(work());
     }
-    device.memory.enter(touches)?;
+    device.memory.enter(accesses)?;
     let result = work();
-    device.memory.leave(touches);
+    device.memory.leave(accesses);
     Ok(result)
 }
 
 #[inline]
-fn touches_of(params: &[ParamKind], mut words: &[u64]) -> SmallVec<[Touch; 4]> {
-    let mut touches = SmallVec::new();
+fn accesses_of(params: &[ParamKind], mut words: &[u64]) -> SmallVec<[ByteAccess; 4]> {
+    let mut accesses = SmallVec::new();
     for param in params {
         if let ParamKind::Slice { access, element, .. } = *param
             && words[1] > 0
         {
-            touches.push(Touch::new(Address(words[0]), words[1] as usize * element, access));
+            accesses.push(ByteAccess::new(Address(words[0]), words[1] as usize * element, access));
         }
         words = &words[param.words()..];
     }
-    touches
+    accesses
 }
 
 /// # Safety

@@ -13,6 +13,7 @@ use crate::{
     sanitizer::Sanitizer,
 };
 
+/// A CUDA context, with the driver's entry points. Everything on a device keeps it alive.
 pub(crate) struct Context {
     /// Dropped by hand, as cudarc makes the context current for that.
     pub(crate) cudarc: ManuallyDrop<Arc<CudaContext>>,

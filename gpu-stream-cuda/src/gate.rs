@@ -16,10 +16,11 @@ use gpu_stream_core::{Result, backend::Address};
 
 use crate::{CudaStream, context::Context, driver::call, memory};
 
-const WORDS_A_PAGE: usize = 1024;
+const WORDS_PER_PAGE: usize = 1024;
 
+/// A word of mapped memory that the host writes and a stream waits on.
 #[derive(Clone, Copy)]
-struct Word {
+struct GateWord {
     host: Address,
     device: sys::CUdeviceptr,
     /// The value that opens the word's latest gate.
@@ -29,9 +30,10 @@ struct Word {
 #[derive(Default)]
 struct Pages {
     all: Vec<Address>,
-    spare: Vec<Word>,
+    spare: Vec<GateWord>,
 }
 
+/// One device's gate words, which are reused.
 pub(crate) struct Gates {
     pages: Mutex<Pages>,
     context: Arc<Context>,
@@ -39,7 +41,7 @@ pub(crate) struct Gates {
 
 /// The raw gate of the CUDA backend. Dropping it opens it.
 pub struct CudaGate {
-    word: Word,
+    word: GateWord,
     gates: Arc<Gates>,
 }
 
@@ -56,7 +58,7 @@ impl Gates {
         loop {
             if let Some(word) = self.pages().spare.pop() {
                 return Ok(CudaGate {
-                    word: Word { opens_at: word.opens_at.wrapping_add(1), ..word },
+                    word: GateWord { opens_at: word.opens_at.wrapping_add(1), ..word },
                     gates: self.clone(),
                 });
             }
@@ -65,15 +67,15 @@ impl Gates {
     }
 
     fn add_page(&self) -> Result<()> {
-        let (host, mut device) = (memory::alloc_pinned(&self.context, 4 * WORDS_A_PAGE)?, 0);
+        let (host, mut device) = (memory::alloc_pinned(&self.context, 4 * WORDS_PER_PAGE)?, 0);
         self.pages().all.push(host);
         // SAFETY: the page is new, mapped, and this large.
         unsafe {
-            host.as_ptr::<u32>().write_bytes(0, WORDS_A_PAGE);
+            host.as_ptr::<u32>().write_bytes(0, WORDS_PER_PAGE);
             call!(self.context.enter_relaxed(), cuMemHostGetDevicePointer_v2(&mut device, host.as_ptr(), 0))?;
         }
-        let word = |index| Word { host: host.offset(4 * index), device: device + 4 * index as u64, opens_at: 0 };
-        self.pages().spare.extend((0..WORDS_A_PAGE).map(word));
+        let word = |index| GateWord { host: host.offset(4 * index), device: device + 4 * index as u64, opens_at: 0 };
+        self.pages().spare.extend((0..WORDS_PER_PAGE).map(word));
         Ok(())
     }
 }

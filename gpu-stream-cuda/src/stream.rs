@@ -23,9 +23,9 @@ const PER_THREAD: usize = 2;
 
 /// A raw CUDA [`Stream`]. Clones are the same stream.
 #[derive(Clone)]
-pub struct CudaStream(Arc<Inner>);
+pub struct CudaStream(Arc<StreamState>);
 
-struct Inner {
+struct StreamState {
     /// Dropped by hand, with the context current.
     handle: ManuallyDrop<Handle>,
     id: StreamId,
@@ -46,7 +46,7 @@ enum Owner {
     /// So that a stream which was handed out lives on, and counts for cudarc's own tracking.
     Cudarc,
     /// cudarc makes no blocking streams.
-    Us,
+    Library,
 }
 
 impl CudaStream {
@@ -58,7 +58,7 @@ impl CudaStream {
                 // SAFETY: the pointer is valid; and `drop` destroys the stream only if no wrapper is left.
                 unsafe {
                     call!(context.enter_relaxed(), cuStreamCreateWithPriority(&mut handle, flags, priority))?;
-                    (context.cudarc.wrap_borrowed_stream(handle), Owner::Us)
+                    (context.cudarc.wrap_borrowed_stream(handle), Owner::Library)
                 }
             }
             _ => (
@@ -107,7 +107,7 @@ impl CudaStream {
         priority: i32,
     ) -> Self {
         let id = if kind == StreamKind::LegacyDefault { context.default_stream } else { StreamId::unique() };
-        Self(Arc::new(Inner {
+        Self(Arc::new(StreamState {
             handle: ManuallyDrop::new(Handle { cudarc, owner }),
             id,
             kind,
@@ -211,7 +211,7 @@ impl Stream for CudaStream {
     }
 }
 
-impl Drop for Inner {
+impl Drop for StreamState {
     fn drop(&mut self) {
         let _entered = self.context.enter_relaxed();
         // SAFETY: the field is not used again.
@@ -228,7 +228,7 @@ impl Drop for Inner {
 impl Drop for Handle {
     fn drop(&mut self) {
         // A blocking stream that someone still has as cudarc's must stay for good.
-        if self.owner == Owner::Us && Arc::get_mut(&mut self.cudarc).is_some() {
+        if self.owner == Owner::Library && Arc::get_mut(&mut self.cudarc).is_some() {
             // SAFETY: nobody else has the stream. The driver releases a busy one when its work is done.
             warn_on_error(check("cuStreamDestroy_v2", unsafe { sys::cuStreamDestroy_v2(self.cudarc.cu_stream()) }));
         }

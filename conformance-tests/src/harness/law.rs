@@ -5,6 +5,7 @@ use std::{fmt, ops::Range, panic::Location, sync::Arc};
 use gpu_stream::{Backend, DeviceOptions, Drive, Error, Result, Waits, backend::contain};
 
 use super::{Rig, rig::Gates};
+use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
 /// How a law ended, unless an assertion panicked.
 pub type Verdict<T = ()> = Result<T, Failure>;
@@ -92,17 +93,31 @@ impl<B: Backend> Clone for Law<B> {
 /// Lists a file's laws as `pub fn laws()`, each with [`Law`]'s modifiers in brackets.
 ///
 /// One marked `<S>` runs on raw streams and on queues. The queues are strict, so no added wait hides a lost one.
+/// `<S, P>` also runs on a pool from outside the library, and `<S, T>` on a token from outside it.
 macro_rules! register {
-    ($($name:ident $(<$subject:ident>)? $([$($modifier:ident),*])?;)*) => {
+    ($($name:ident $(<$($subject:ident),+>)? $([$($modifier:ident),*])?;)*) => {
         /// This file's laws.
         pub fn laws<B: Backend>() -> Vec<Law<B>> {
             let mut laws = Vec::new();
-            $(laws.extend(register!(@each $name $($subject)?).map(|law| law$($(.$modifier())*)?));)*
+            $(laws.extend(register!(@each $name $($($subject)+)?).map(|law| law$($(.$modifier())*)?));)*
             laws
         }
     };
     (@each $name:ident) => {
         [Law::new(stringify!($name), $name::<B>)]
+    };
+    (@each $name:ident S P) => {
+        register!(@also $name "::outside_pool")
+    };
+    (@each $name:ident S T) => {
+        register!(@also $name "::outside_token")
+    };
+    (@also $name:ident $outside:literal) => {
+        [
+            Law::new(concat!(stringify!($name), "::raw"), $name::<B, gpu_stream::Watched<B::Stream>, Library>),
+            Law::new(concat!(stringify!($name), "::queue"), $name::<B, Queue<B>, Library>).strict(),
+            Law::new(concat!(stringify!($name), $outside), $name::<B, Queue<B>, Outside>).strict(),
+        ]
     };
     (@each $name:ident S) => {
         [
@@ -121,6 +136,7 @@ pub struct Setup<B> {
     pub(super) name: &'static str,
     seeds: Option<Range<u64>>,
     boot: Arc<dyn Fn(u64) -> Result<Machine<B>> + Send + Sync>,
+    add_bodies: AddBodies,
 }
 
 impl<B: Backend> Setup<B> {
@@ -138,7 +154,13 @@ impl<B: Backend> Setup<B> {
         M: Fn(usize) -> Result<B> + Send + Sync + 'static,
     {
         let boot = Arc::new(move |seed| Ok(Box::new(boot(seed)?) as Machine<B>));
-        Self { name: "seeded", seeds: Some(seeds), boot }
+        Self { name: "seeded", seeds: Some(seeds), boot, add_bodies: NO_MORE_BODIES }
+    }
+
+    /// For a backend with its own kind of kernel code.
+    #[must_use]
+    pub fn with_bodies(self, add_bodies: AddBodies) -> Self {
+        Self { add_bodies, ..self }
     }
 
     pub(super) fn suits(&self, law: &Law<B>) -> bool {
@@ -158,7 +180,7 @@ impl<B: Backend> Setup<B> {
     }
 
     fn check_once(&self, law: &Law<B>, seed: u64, gates: &Gates) -> Verdict {
-        let rig = Rig::new((self.boot)(seed)?, law.options.clone(), gates)?;
+        let rig = Rig::new((self.boot)(seed)?, self.add_bodies, law.options.clone(), gates)?;
         let verdict = contain(|| (law.body)(&rig)).unwrap_or_else(|panic| Err(Failure(panic.to_string())));
         gates.open_all();
         if verdict.is_err() {
@@ -175,7 +197,7 @@ impl<B: Backend> Setup<B> {
 
 impl<B> Clone for Setup<B> {
     fn clone(&self) -> Self {
-        Self { name: self.name, seeds: self.seeds.clone(), boot: self.boot.clone() }
+        Self { seeds: self.seeds.clone(), boot: self.boot.clone(), ..*self }
     }
 }
 

@@ -18,7 +18,10 @@ pub use rig::{Rig, Shut};
 pub use subject::{Cells, Subject};
 use watchdog::Watchdog;
 
-use crate::laws;
+use crate::{
+    kernels::{AddBodies, NO_MORE_BODIES},
+    laws,
+};
 
 /// Set for the process that runs one faulting law.
 const CHILD_VARIABLE: &str = "GPU_STREAM_LAW_IS_CHILD";
@@ -40,12 +43,18 @@ pub fn run_emulated<B: Backend>(setups: &[Setup<B>]) -> ExitCode {
 ///
 /// Without a device they are ignored, unless the environment variable `required_by` is `1`.
 pub fn run_on_hardware<B: Backend>(required_by: &str) -> ExitCode {
+    run_on_hardware_with::<B>(required_by, NO_MORE_BODIES)
+}
+
+/// [`run_on_hardware`] for a backend with its own kind of kernel code.
+pub fn run_on_hardware_with<B: Backend>(required_by: &str, add_bodies: AddBodies) -> ExitCode {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let is_required = std::env::var_os(required_by).is_some_and(|value| value == "1");
     let is_child = std::env::var_os(CHILD_VARIABLE).is_some();
     // Keeps the driver's context, which is slow to make, from one law to the next.
     let anchor = B::open(0);
-    let (setup, watchdog) = (Setup::new("hardware", || Ok(B::open)), Watchdog::new(Duration::from_secs(20)));
+    let setup = Setup::new("hardware", || Ok(B::open)).with_bodies(add_bodies);
+    let watchdog = Watchdog::new(Duration::from_secs(20));
     let trial = |law: Law<B>| match anchor.as_ref().map_err(Clone::clone).and_then(|_| B::device_count()) {
         Err(error) if is_required => Trial::test(law.name, move || Err(error.into())),
         Err(error) => skipped(law.name, error.to_string(), &arguments),

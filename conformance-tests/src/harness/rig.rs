@@ -9,7 +9,7 @@ use std::{
 use gpu_stream::{DeviceOptions, Result, StreamOptions, prelude::*};
 
 use super::{Cells, Subject, law::Machine};
-use crate::kernels::Kernels;
+use crate::kernels::{AddBodies, Kernels};
 
 type Opener = Arc<dyn Fn() + Send + Sync>;
 
@@ -46,8 +46,9 @@ impl fmt::Debug for Shut {
 }
 
 /// What outlives a law's body.
-struct Site<B: Backend> {
+struct RigCore<B: Backend> {
     machine: Machine<B>,
+    add_bodies: AddBodies,
     gates: Gates,
     devices: Mutex<Vec<Device<B>>>,
 }
@@ -60,29 +61,43 @@ pub struct Rig<B: Backend> {
     pub cells: Cells<B>,
     witness: Queue<B>,
     device: Device<B>,
-    site: Arc<Site<B>>,
+    core: Arc<RigCore<B>>,
 }
 
 impl<B: Backend> Rig<B> {
-    pub(super) fn new(machine: Machine<B>, options: DeviceOptions, gates: &Gates) -> Result<Self> {
-        Self::on(Arc::new(Site { machine, gates: gates.clone(), devices: Mutex::default() }), 0, options)
+    pub(super) fn new(
+        machine: Machine<B>,
+        add_bodies: AddBodies,
+        options: DeviceOptions,
+        gates: &Gates,
+    ) -> Result<Self> {
+        Self::on(Arc::new(RigCore { machine, add_bodies, gates: gates.clone(), devices: Mutex::default() }), 0, options)
     }
 
-    fn on(site: Arc<Site<B>>, ordinal: usize, options: DeviceOptions) -> Result<Self> {
-        let device = Device::new((site.machine)(ordinal)?, options);
-        site.devices.lock().unwrap().push(device.clone());
-        let (kernels, witness) = (Kernels::load(&device)?, device.queue("witness")?);
-        Ok(Self { kernels, cells: Cells::new(&witness)?, witness, device, site })
+    fn on(core: Arc<RigCore<B>>, ordinal: usize, options: DeviceOptions) -> Result<Self> {
+        let device = Device::new((core.machine)(ordinal)?, options);
+        core.devices.lock().unwrap().push(device.clone());
+        let (kernels, witness) = (Kernels::load_with(&device, core.add_bodies)?, device.queue("witness")?);
+        Ok(Self { kernels, cells: Cells::new(&witness)?, witness, device, core })
     }
 
     /// A rig on a device of the same machine. No gate may be shut meanwhile.
     pub fn another(&self, ordinal: usize, options: impl Into<DeviceOptions>) -> Result<Self> {
-        Self::on(self.site.clone(), ordinal, options.into())
+        Self::on(self.core.clone(), ordinal, options.into())
     }
 
     /// A backend of the same machine, which the law must drop with no gate shut.
     pub fn open_backend(&self, ordinal: usize) -> Result<B> {
-        (self.site.machine)(ordinal)
+        (self.core.machine)(ordinal)
+    }
+
+    /// Loads the suite's kernels again, on any device of the same machine. No gate may be shut meanwhile.
+    pub fn load_kernels(&self, device: &Device<B>) -> Result<Kernels<B>> {
+        Kernels::load_with(device, self.add_bodies())
+    }
+
+    pub(crate) fn add_bodies(&self) -> AddBodies {
+        self.core.add_bodies
     }
 
     /// A new raw stream or queue.
@@ -104,7 +119,7 @@ impl<B: Backend> Rig<B> {
     /// Stalls `stream` at a new gate.
     pub fn hold<S: Subject<B>>(&self, stream: &S) -> Result<Shut> {
         let open: Opener = Arc::new(stream.stall(&self.device)?);
-        self.site.gates.0.lock().unwrap().push(open.clone());
+        self.core.gates.0.lock().unwrap().push(open.clone());
         Ok(Shut(open))
     }
 
@@ -128,7 +143,7 @@ impl<B: Backend> Rig<B> {
 
     /// Waits for all work and callbacks, so that the devices are torn down here and not under the next law's gates.
     pub(super) fn drain(self) -> Result<()> {
-        let devices = self.site.devices.lock().unwrap().clone();
+        let devices = self.core.devices.lock().unwrap().clone();
         let drained = devices.iter().map(|device| device.synchronize().and(device.reactor().synchronize()));
         drained.collect::<Vec<_>>().into_iter().collect()
     }

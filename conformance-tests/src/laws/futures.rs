@@ -15,12 +15,12 @@ use tokio::{runtime, time::timeout};
 use super::support::*;
 
 register! {
-    t4_a_token_that_loses_a_select_can_be_awaited_again<S>;
+    t4_a_token_that_loses_a_select_can_be_awaited_again<S, T>;
     t4_a_timeout_cancels_the_wait_and_not_the_work;
     t4_an_aborted_task_releases_what_it_held_only_after_the_work;
-    t4_a_forgotten_future_holds_up_no_other<S>;
-    t4_a_pending_future_is_woken_through_its_latest_waker<S> [unseeded];
-    t4_a_host_task_with_a_stream_child_needs_no_worker<S> [manual];
+    t4_a_forgotten_future_holds_up_no_other<S, T>;
+    t4_a_pending_future_is_woken_through_its_latest_waker<S, T> [unseeded];
+    t4_a_host_task_with_a_stream_child_needs_no_worker<S, T> [manual];
     t4_many_tasks_await_on_several_threads [unseeded];
 }
 
@@ -29,11 +29,13 @@ fn on_tokio<T>(future: impl Future<Output = T>) -> T {
     runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
-fn t4_a_token_that_loses_a_select_can_be_awaited_again<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t4_a_token_that_loses_a_select_can_be_awaited_again<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let [slow, fast] = rig.streams::<S, 2>(["slow", "fast"])?;
     let gate = rig.hold(&slow)?;
     slow.put(&rig.cells, 0, 7)?;
-    let (mut loser, winner) = (slow.token()?, fast.token()?);
+    let (mut loser, winner) = (T::token(&slow, rig.reactor())?, T::token(&fast, rig.reactor())?);
     on_tokio(async {
         tokio::select! {
             biased;
@@ -82,16 +84,16 @@ fn t4_an_aborted_task_releases_what_it_held_only_after_the_work<B: Backend>(rig:
     Ok(())
 }
 
-fn t4_a_forgotten_future_holds_up_no_other<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t4_a_forgotten_future_holds_up_no_other<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
     let stream = rig.stream::<S>("only")?;
     let gate = rig.hold(&stream)?;
-    let mut forgotten = stream.token()?;
+    let mut forgotten = T::token(&stream, rig.reactor())?;
     assert!(poll_once(&mut forgotten).is_pending());
     rig.settle()?;
     assert!(poll_once(&mut forgotten).is_pending());
     std::mem::forget(forgotten);
     stream.put(&rig.cells, 0, 7)?;
-    let later = stream.token()?;
+    let later = T::token(&stream, rig.reactor())?;
     gate.open();
     block_on(later)?;
     assert_eq!(rig.cells.get(0)?, 7);
@@ -119,10 +121,12 @@ fn put_to_sleep(token: &mut Token) -> Arc<Wakes> {
     }
 }
 
-fn t4_a_pending_future_is_woken_through_its_latest_waker<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t4_a_pending_future_is_woken_through_its_latest_waker<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let stream = rig.stream::<S>("only")?;
     let gate = rig.hold(&stream)?;
-    let mut token = stream.token()?;
+    let mut token = T::token(&stream, rig.reactor())?;
     let (stale, latest) = (put_to_sleep(&mut token), put_to_sleep(&mut token));
     gate.open();
     poll_until(|| Ok(latest.0.load(SeqCst) > 0))?;
@@ -131,10 +135,13 @@ fn t4_a_pending_future_is_woken_through_its_latest_waker<B: Backend, S: Subject<
     Ok(())
 }
 
-fn t4_a_host_task_with_a_stream_child_needs_no_worker<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t4_a_host_task_with_a_stream_child_needs_no_worker<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let (stream, (release, released)) = (rig.stream::<S>("child")?, std::sync::mpsc::channel());
     let gate = rig.hold(&stream)?;
-    let mut token = Token::spawn(move || released.recv().map_err(Error::other))?.with_child(stream.token()?);
+    let mut token =
+        Token::spawn(move || released.recv().map_err(Error::other))?.with_child(T::token(&stream, rig.reactor())?);
     let wakes = put_to_sleep(&mut token);
     release.send(()).unwrap();
     // Only polls can finish the child, so the task's end must ask for them.

@@ -3,7 +3,6 @@
 use gpu_stream::{Aux, AuxStream, Foreign, Graph, Job};
 
 use super::support::*;
-use crate::kernels::Kernels;
 
 register! {
     g1_a_replay_equals_submitting_again;
@@ -113,7 +112,7 @@ fn g1_an_empty_graph_replays<B: Backend>(rig: &Rig<B>) -> Verdict {
 }
 
 fn g1_a_graph_keeps_its_buffers_and_kernels<B: Backend>(rig: &Rig<B>) -> Verdict {
-    let (kernels, queue, [mut y]) = (Kernels::load(rig)?, rig.queue("player")?, ready(rig)?);
+    let (kernels, queue, [mut y]) = (rig.load_kernels(rig)?, rig.queue("player")?, ready(rig)?);
     let (before, x) = (rig.counters().device_bytes, queue.upload(&[1, 2, 3, 4])?);
     let graph = graph_of(rig, |lane, _| Ok(kernels.add(lane, &x, &mut y)?))?;
     drop((x, kernels));

@@ -1,7 +1,6 @@
 //! M1: submitted work owns what it uses, and no drop blocks.
 
 use super::support::*;
-use crate::kernels::Kernels;
 
 register! {
     m1_a_dropped_buffer_lives_until_its_work_is_done;
@@ -78,7 +77,7 @@ fn m1_a_dropped_buffer_stalls_no_other_queue<B: Backend>(rig: &Rig<B>) -> Verdic
 }
 
 fn m1_a_dropped_kernel_still_runs<B: Backend>(rig: &Rig<B>) -> Verdict {
-    let (kernels, queue, [x]) = (Kernels::load(rig)?, rig.queue("compute")?, ready(rig)?);
+    let (kernels, queue, [x]) = (rig.load_kernels(rig)?, rig.queue("compute")?, ready(rig)?);
     let gate = rig.hold(&queue)?;
     queue.launch(&kernels.bump, Grid::linear(4), (&x, 7))?;
     drop(kernels);
@@ -115,7 +114,7 @@ fn m1_forgotten_handles_free_nothing_early<B: Backend>(rig: &Rig<B>) -> Verdict 
 
 fn m1_work_outlives_every_handle_to_its_device<B: Backend>(rig: &Rig<B>) -> Verdict {
     let device = Device::new(rig.open_backend(0)?, Waits::Auto);
-    let (kernels, queue, mut host) = (Kernels::load(&device)?, device.queue("orphan")?, rig.pinned::<u32>(4)?);
+    let (kernels, queue, mut host) = (rig.load_kernels(&device)?, device.queue("orphan")?, rig.pinned::<u32>(4)?);
     // Stalled through a wait, as a gate of its own would keep the device.
     let stalled = rig.queue("stalled")?;
     let gate = rig.hold(&stalled)?;

@@ -19,6 +19,7 @@ pub mod graphs;
 pub mod guards;
 pub mod host_steps;
 pub mod lifetime;
+pub mod outside;
 pub mod parts;
 pub mod pools;
 pub mod programs;
@@ -54,6 +55,7 @@ pub fn all<B: Backend>() -> Vec<Law<B>> {
         driving::laws,
         budget::laws,
         pools::laws,
+        outside::laws,
         fork_join::laws,
         faults::laws,
         refusals::laws,

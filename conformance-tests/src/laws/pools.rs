@@ -2,31 +2,31 @@
 
 use std::{collections::BTreeSet, sync::Mutex, task::Poll, time::Duration};
 
-use gpu_stream::{Acquire, FixedPool, Lease, backend::contain};
+use gpu_stream::{Acquire, Lease, backend::contain};
 
 use super::support::*;
 
 register! {
-    p1_a_lease_returns_once_through_moves_and_panics<S>;
-    p1_a_cancelled_acquire_loses_nothing<S>;
-    p1_a_lease_is_exclusive<S> [unseeded];
-    p1_a_lease_outlives_its_pool<S>;
+    p1_a_lease_returns_once_through_moves_and_panics<S, P>;
+    p1_a_cancelled_acquire_loses_nothing<S, P>;
+    p1_a_lease_is_exclusive<S, P> [unseeded];
+    p1_a_lease_outlives_its_pool<S, P>;
     p1_pools_of_queues_events_and_pinned_memory_count_their_leases;
-    p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<S>;
-    p2_blocking_and_timed_acquires_get_a_returned_lease<S> [unseeded];
-    p2_waiters_are_served_in_order<S>;
-    p2_a_waiter_is_not_work_of_the_reactor<S>;
-    p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<S>;
-    p2_an_idle_stream_is_lent_before_a_busy_one<S>;
+    p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<S, P>;
+    p2_blocking_and_timed_acquires_get_a_returned_lease<S, P> [unseeded];
+    p2_waiters_are_served_in_order<S, P>;
+    p2_a_waiter_is_not_work_of_the_reactor<S, P>;
+    p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<S, P>;
+    p2_an_idle_stream_is_lent_before_a_busy_one<S, P>;
 }
 
-fn pool<B: Backend, S: Subject<B>>(rig: &Rig<B>, capacity: usize) -> Result<FixedPool<S>> {
+fn pool<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>, capacity: usize) -> Result<impl Pool<Item = S>> {
     let streams = (0..capacity).map(|_| rig.stream("pooled")).collect::<Result<Vec<S>>>()?;
-    Ok(FixedPool::of_streams(streams, rig.reactor()))
+    Ok(P::stream_pool(streams, rig.reactor()))
 }
 
 /// An acquire that has joined the line.
-fn in_line<T: Send + 'static>(pool: &FixedPool<T>) -> Acquire<T> {
+fn in_line<T: Send + 'static>(pool: &impl Pool<Item = T>) -> Acquire<T> {
     let mut acquire = pool.acquire_async();
     assert!(poll_once(&mut acquire).is_pending());
     acquire
@@ -38,8 +38,10 @@ fn served<T: Send + 'static>(acquire: &mut Acquire<T>) -> Result<Lease<T>> {
     lease
 }
 
-fn p1_a_lease_returns_once_through_moves_and_panics<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 3)?;
+fn p1_a_lease_returns_once_through_moves_and_panics<B: Backend, S: Subject<B>, P: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 3)?;
     let mut leases = [pool.acquire()?, pool.acquire()?];
     assert_eq!((pool.capacity(), pool.available()), (3, 1));
     leases[0] = pool.acquire()?;
@@ -55,8 +57,8 @@ fn p1_a_lease_returns_once_through_moves_and_panics<B: Backend, S: Subject<B>>(r
     Ok(())
 }
 
-fn p1_a_cancelled_acquire_loses_nothing<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 1)?;
+fn p1_a_cancelled_acquire_loses_nothing<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 1)?;
     let lease = pool.acquire()?;
     let [before_its_turn, at_its_turn, mut patient, last] = [(); 4].map(|()| in_line(&pool));
     drop((pool.acquire_async(), before_its_turn, lease, at_its_turn));
@@ -66,8 +68,8 @@ fn p1_a_cancelled_acquire_loses_nothing<B: Backend, S: Subject<B>>(rig: &Rig<B>)
     Ok(())
 }
 
-fn p1_a_lease_is_exclusive<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let (pool, lent) = (pool::<B, S>(rig, 2)?, Mutex::new(BTreeSet::new()));
+fn p1_a_lease_is_exclusive<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let (pool, lent) = (pool::<B, S, P>(rig, 2)?, Mutex::new(BTreeSet::new()));
     let work = || {
         (0..25).try_for_each(|_| {
             let lease = pool.acquire()?;
@@ -84,8 +86,8 @@ fn p1_a_lease_is_exclusive<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
     Ok(())
 }
 
-fn p1_a_lease_outlives_its_pool<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let lease = pool::<B, S>(rig, 1)?.acquire()?;
+fn p1_a_lease_outlives_its_pool<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let lease = pool::<B, S, P>(rig, 1)?.acquire()?;
     lease.put(&rig.cells, 0, 7)?;
     lease.synchronize()?;
     drop(lease);
@@ -104,8 +106,10 @@ fn p1_pools_of_queues_events_and_pinned_memory_count_their_leases<B: Backend>(ri
     Ok(())
 }
 
-fn p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 1)?;
+fn p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<B: Backend, S: Subject<B>, P: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 1)?;
     let lease = pool.acquire_timeout(Duration::ZERO)?.expect("one is free");
     assert!(!pool.is_empty() && pool.try_acquire()?.is_none());
     assert!(pool.acquire_timeout(Duration::from_millis(1))?.is_none());
@@ -114,8 +118,10 @@ fn p2_try_and_timed_acquires_give_up_on_an_exhausted_pool<B: Backend, S: Subject
     Ok(())
 }
 
-fn p2_blocking_and_timed_acquires_get_a_returned_lease<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 1)?;
+fn p2_blocking_and_timed_acquires_get_a_returned_lease<B: Backend, S: Subject<B>, P: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 1)?;
     std::thread::scope(|scope| {
         let lease = pool.acquire()?;
         let waiters = [
@@ -130,8 +136,8 @@ fn p2_blocking_and_timed_acquires_get_a_returned_lease<B: Backend, S: Subject<B>
     })
 }
 
-fn p2_waiters_are_served_in_order<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 1)?;
+fn p2_waiters_are_served_in_order<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 1)?;
     let mut lease = pool.acquire()?;
     let mut line = [(); 3].map(|()| in_line(&pool));
     for turn in 0..line.len() {
@@ -143,8 +149,8 @@ fn p2_waiters_are_served_in_order<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Ve
     Ok(())
 }
 
-fn p2_a_waiter_is_not_work_of_the_reactor<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 1)?;
+fn p2_a_waiter_is_not_work_of_the_reactor<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 1)?;
     let lease = pool.acquire()?;
     let mut waiter = in_line(&pool);
     assert!(!rig.reactor().has_work());
@@ -153,8 +159,10 @@ fn p2_a_waiter_is_not_work_of_the_reactor<B: Backend, S: Subject<B>>(rig: &Rig<B
     Ok(served(&mut waiter).map(drop)?)
 }
 
-fn p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 0)?;
+fn p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<B: Backend, S: Subject<B>, P: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 0)?;
     assert!(pool.is_empty());
     assert_err!(pool.try_acquire(), Error::EmptyPool);
     assert_err!(pool.acquire(), Error::EmptyPool);
@@ -163,8 +171,8 @@ fn p2_a_pool_of_capacity_zero_is_empty_and_refuses_at_once<B: Backend, S: Subjec
     Ok(())
 }
 
-fn p2_an_idle_stream_is_lent_before_a_busy_one<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let pool = pool::<B, S>(rig, 3)?;
+fn p2_an_idle_stream_is_lent_before_a_busy_one<B: Backend, S: Subject<B>, P: Implementation>(rig: &Rig<B>) -> Verdict {
+    let pool = pool::<B, S, P>(rig, 3)?;
     // They go back with a busy one at each end of the list.
     let leases = [pool.acquire()?, pool.acquire()?, pool.acquire()?];
     let _gates = [rig.hold(&*leases[0])?, rig.hold(&*leases[2])?];

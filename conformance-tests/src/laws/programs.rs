@@ -1,7 +1,7 @@
 //! O1 to O4 on whole programs: the litmus corpus, and random ones that an independent model judges.
 
 use super::support::*;
-use crate::litmus::suite;
+use crate::litmus::suite::{ALL_GATINGS, Tested};
 
 // `tests/litmus.rs` runs these on many more seeds.
 register! {
@@ -10,11 +10,11 @@ register! {
 }
 
 fn o1_o4_every_litmus_case_has_its_stated_outcome<B: Backend>(rig: &Rig<B>) -> Verdict {
-    suite::check_corpus(&|| rig.open_backend(0));
+    Tested { open: &|| rig.open_backend(0), add_bodies: rig.add_bodies() }.check_corpus();
     Ok(())
 }
 
 fn o1_o4_random_programs_agree_with_the_model<B: Backend>(rig: &Rig<B>) -> Verdict {
-    suite::check_random_programs(&|| rig.open_backend(0), 128);
+    Tested { open: &|| rig.open_backend(0), add_bodies: rig.add_bodies() }.check_random_programs(128, ALL_GATINGS);
     Ok(())
 }

@@ -13,6 +13,7 @@ register! {
     o1_an_upload_takes_its_values_at_the_call;
     o1_a_download_has_the_values_at_its_place_in_the_order;
     o3_a_refused_upload_of_several_slots_writes_nothing [strict];
+    o3_a_refused_large_download_orders_nothing [strict];
     m3_an_upload_takes_no_more_pinned_memory_than_the_ring [unseeded];
     t4_a_large_download_is_not_held_up_by_later_work;
 }
@@ -110,6 +111,20 @@ fn o3_a_refused_upload_of_several_slots_writes_nothing<B: Backend>(rig: &Rig<B>)
     first.fill(buffer.slice_mut(SLOT..)?, 0)?;
     assert_err!(second.upload_into(&pattern(SLOT + 1), &mut buffer), Error::Race(_));
     assert_same(&fetch(&first, &buffer)?, &vec![0; SLOT + 1]);
+    Ok(())
+}
+
+fn o3_a_refused_large_download_orders_nothing<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let ([writer, reader], [mut small]) = (rig.queues(["writer", "reader"])?, ready(rig)?);
+    let blocking = rig.queue(StreamOptions::new("blocking").kind(StreamKind::Blocking))?;
+    let large = writer.zeros::<u8>(SNAPSHOT + 1)?;
+    rig.default_queue()?.fill(&mut small, 7)?;
+    let before = rig.counters().device_bytes;
+    assert_err!(blocking.download(&large), Error::Race(_));
+    assert_eq!(rig.counters().device_bytes, before);
+    // Any operation on the blocking queue would follow the fill, and this would then observe it.
+    blocking.synchronize()?;
+    assert_err!(reader.download(&small), Error::Race(_));
     Ok(())
 }
 

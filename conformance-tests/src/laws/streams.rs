@@ -243,7 +243,7 @@ fn s8_every_call_works_from_any_thread<B: Backend, S: Subject<B>>(rig: &Rig<B>) 
 
 fn s8_queues_and_memory_work_from_any_thread<B: Backend>(rig: &Rig<B>) -> Verdict {
     let device = on_new_thread(|| rig.open_backend(0).map(|backend| Device::new(backend, Waits::Auto)))?;
-    let kernels = on_new_thread(|| crate::kernels::Kernels::load(&device))?;
+    let kernels = on_new_thread(|| rig.load_kernels(&device))?;
     let queue = on_new_thread(|| device.queue("travelling"))?;
     let x = on_new_thread(|| queue.upload(&[1_u32, 2]))?;
     let mut y = on_new_thread(|| queue.zeros::<u32>(2))?;

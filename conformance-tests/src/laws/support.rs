@@ -12,6 +12,7 @@ pub(super) use gpu_stream::{
 pub(super) use pollster::block_on;
 
 pub(super) use crate::harness::{Law, Rig, Subject, Verdict, register};
+pub(super) use crate::outside::{Implementation, Library, Outside};
 
 /// One row of a table of things to do with a queue.
 pub(super) type Call<B> = fn(&Queue<B>) -> Result<()>;

@@ -7,47 +7,57 @@ use gpu_stream::TimingProblem;
 use super::support::*;
 
 register! {
-    t1_a_token_covers_earlier_work_and_nothing_later<S>;
-    t1_a_token_covers_an_earlier_wait<S>;
-    t1_a_token_covers_its_children<S>;
+    t1_a_token_covers_earlier_work_and_nothing_later<S, T>;
+    t1_a_token_names_its_stream<S>;
+    t1_a_token_covers_an_earlier_wait<S, T>;
+    t1_a_token_covers_its_children<S, T>;
     t1_one_call_site_serves_device_host_and_finished_work;
-    t2_being_done_is_not_being_synchronized<S>;
+    t2_being_done_is_not_being_synchronized<S, T>;
     t2_a_token_keeps_its_first_failure;
     t2_a_token_describes_itself;
     t2_a_timed_token_reports_its_time_once_it_is_done<S>;
     t2_timed_passes_on_its_closures_value_or_error;
-    t3_guards_go_before_values_and_each_newest_first<S>;
-    t3_nothing_is_released_before_the_children_are_done<S>;
-    t3_a_synchronized_token_releases_at_once<S>;
-    t3_a_dropped_token_releases_when_its_work_is_done<S>;
+    t3_guards_go_before_values_and_each_newest_first<S, T>;
+    t3_nothing_is_released_before_the_children_are_done<S, T>;
+    t3_a_synchronized_token_releases_at_once<S, T>;
+    t3_a_dropped_token_releases_when_its_work_is_done<S, T>;
     t3_a_drop_that_panics_does_not_stop_the_release;
-    t3_a_held_lease_caps_the_work_in_flight<S>;
+    t3_a_held_lease_caps_the_work_in_flight<S, T>;
     t3_a_held_host_guard_refuses_until_the_token_is_done;
     t3_whoever_gets_a_held_lease_has_observed_its_work [strict];
 }
 
-fn t1_a_token_covers_earlier_work_and_nothing_later<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t1_a_token_covers_earlier_work_and_nothing_later<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let stream = rig.stream::<S>("only")?;
     let early = rig.hold(&stream)?;
     stream.put(&rig.cells, 0, 7)?;
-    let token = stream.token()?;
+    let token = T::token(&stream, rig.reactor())?;
     let _late = rig.hold(&stream)?;
-    let later = stream.token()?;
+    let later = T::token(&stream, rig.reactor())?;
     rig.settle()?;
     assert!(!token.is_done()?);
     early.open();
     token.synchronize()?;
-    assert_eq!((rig.cells.get(0)?, later.is_done()?, token.stream()), (7, false, Some(stream.id())));
+    assert_eq!((rig.cells.get(0)?, later.is_done()?), (7, false));
     Ok(())
 }
 
-fn t1_a_token_covers_an_earlier_wait<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t1_a_token_names_its_stream<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+    let stream = rig.stream::<S>("only")?;
+    assert_eq!(stream.token()?.stream(), Some(stream.id()));
+    assert_eq!(Outside::token(&stream, rig.reactor())?.stream(), None);
+    Ok(())
+}
+
+fn t1_a_token_covers_an_earlier_wait<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
     let [first, second] = rig.streams::<S, 2>(["first", "second"])?;
-    second.token()?.synchronize()?;
+    T::token(&second, rig.reactor())?.synchronize()?;
     let gate = rig.hold(&first)?;
     first.put(&rig.cells, 0, 7)?;
     second.wait_for([&first])?;
-    let token = second.token()?;
+    let token = T::token(&second, rig.reactor())?;
     rig.settle()?;
     assert!(!token.is_done()?);
     gate.open();
@@ -56,11 +66,12 @@ fn t1_a_token_covers_an_earlier_wait<B: Backend, S: Subject<B>>(rig: &Rig<B>) ->
     Ok(())
 }
 
-fn t1_a_token_covers_its_children<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t1_a_token_covers_its_children<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
     let [parent, child, grandchild] = rig.streams::<S, 3>(["parent", "child", "grandchild"])?;
     let gate = rig.hold(&grandchild)?;
     grandchild.put(&rig.cells, 0, 7)?;
-    let token = parent.token()?.with_child(child.token()?.with_child(grandchild.token()?));
+    let token = T::token(&parent, rig.reactor())?
+        .with_child(T::token(&child, rig.reactor())?.with_child(T::token(&grandchild, rig.reactor())?));
     rig.settle()?;
     assert!(!token.is_done()?);
     gate.open();
@@ -83,9 +94,9 @@ fn t1_one_call_site_serves_device_host_and_finished_work<B: Backend>(rig: &Rig<B
     Ok(())
 }
 
-fn t2_being_done_is_not_being_synchronized<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t2_being_done_is_not_being_synchronized<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
     let stream = rig.stream::<S>("only")?;
-    let token = stream.token()?;
+    let token = T::token(&stream, rig.reactor())?;
     stream.synchronize()?;
     assert!(token.is_done()? && !token.is_synchronized());
     let _gate = rig.hold(&stream)?;
@@ -139,10 +150,12 @@ fn t2_timed_passes_on_its_closures_value_or_error<B: Backend>(rig: &Rig<B>) -> V
     Ok(())
 }
 
-fn t3_guards_go_before_values_and_each_newest_first<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t3_guards_go_before_values_and_each_newest_first<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let (stream, log) = (rig.stream::<S>("only")?, Log::new());
     let gate = rig.hold(&stream)?;
-    let token = stream.token()?;
+    let token = T::token(&stream, rig.reactor())?;
     token.keep(Noted("old value", log.clone()));
     token.hold_guard(Noted("old guard", log.clone()));
     token.keep(Noted("new value", log.clone()));
@@ -155,10 +168,12 @@ fn t3_guards_go_before_values_and_each_newest_first<B: Backend, S: Subject<B>>(r
     Ok(())
 }
 
-fn t3_nothing_is_released_before_the_children_are_done<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t3_nothing_is_released_before_the_children_are_done<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let ([parent, child], log) = (rig.streams::<S, 2>(["parent", "child"])?, Log::new());
     let gate = rig.hold(&child)?;
-    let (token, child_token) = (parent.token()?, child.token()?);
+    let (token, child_token) = (T::token(&parent, rig.reactor())?, T::token(&child, rig.reactor())?);
     token.keep(Noted("parent's", log.clone()));
     child_token.keep(Noted("child's", log.clone()));
     let token = token.with_child(child_token);
@@ -170,8 +185,8 @@ fn t3_nothing_is_released_before_the_children_are_done<B: Backend, S: Subject<B>
     Ok(())
 }
 
-fn t3_a_synchronized_token_releases_at_once<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let (token, log) = (rig.stream::<S>("only")?.token()?, Log::new());
+fn t3_a_synchronized_token_releases_at_once<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
+    let (token, log) = (T::token(&rig.stream::<S>("only")?, rig.reactor())?, Log::new());
     token.synchronize()?;
     token.keep(Noted("value", log.clone()));
     token.hold_guard(Noted("guard", log.clone()));
@@ -179,10 +194,12 @@ fn t3_a_synchronized_token_releases_at_once<B: Backend, S: Subject<B>>(rig: &Rig
     Ok(())
 }
 
-fn t3_a_dropped_token_releases_when_its_work_is_done<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
+fn t3_a_dropped_token_releases_when_its_work_is_done<B: Backend, S: Subject<B>, T: Implementation>(
+    rig: &Rig<B>,
+) -> Verdict {
     let (stream, log) = (rig.stream::<S>("only")?, Log::new());
     let gate = rig.hold(&stream)?;
-    stream.token()?.keep(Noted("value", log.clone()));
+    T::token(&stream, rig.reactor())?.keep(Noted("value", log.clone()));
     rig.settle()?;
     assert!(log.entries().is_empty());
     gate.open();
@@ -206,13 +223,13 @@ fn t3_a_drop_that_panics_does_not_stop_the_release<B: Backend>(rig: &Rig<B>) -> 
     Ok(())
 }
 
-fn t3_a_held_lease_caps_the_work_in_flight<B: Backend, S: Subject<B>>(rig: &Rig<B>) -> Verdict {
-    let (stream, slots) = (rig.stream::<S>("only")?, gpu_stream::FixedPool::new([(); 2], rig.reactor()));
+fn t3_a_held_lease_caps_the_work_in_flight<B: Backend, S: Subject<B>, T: Implementation>(rig: &Rig<B>) -> Verdict {
+    let (stream, slots) = (rig.stream::<S>("only")?, T::pool(vec![(); 2], rig.reactor()));
     let early = rig.hold(&stream)?;
-    let never_asked = stream.token()?;
+    let never_asked = T::token(&stream, rig.reactor())?;
     never_asked.hold_lease(slots.acquire()?);
     let _late = rig.hold(&stream)?;
-    stream.token()?.hold_lease(slots.acquire()?);
+    T::token(&stream, rig.reactor())?.hold_lease(slots.acquire()?);
     rig.settle()?;
     assert!(slots.try_acquire()?.is_none());
     early.open();

@@ -13,7 +13,7 @@ use gpu_stream::{
 };
 
 use super::{Action, HostAction, Line, Name, Slice, Statement, Target, program::DEFAULT, runner::Watch};
-use crate::kernels::Kernels;
+use crate::kernels::{AddBodies, Kernels};
 
 /// `pending` asks for this long, and at least this often: a loaded machine may run no other thread meanwhile.
 const PENDING_TIME: Duration = Duration::from_millis(4);
@@ -80,9 +80,9 @@ impl<B: Backend> Buffers<B> {
 }
 
 impl<B: Backend> Interpreter<B> {
-    pub(super) fn new(device: Device<B>, watch: Arc<Watch<B>>) -> Result<Self> {
+    pub(super) fn new(device: Device<B>, add_bodies: AddBodies, watch: Arc<Watch<B>>) -> Result<Self> {
         Ok(Self {
-            kernels: Kernels::load(&device)?,
+            kernels: Kernels::load_with(&device, add_bodies)?,
             streams: HashMap::from([(DEFAULT.into(), device.default_queue()?)]),
             events: HashMap::new(),
             gates: HashMap::new(),

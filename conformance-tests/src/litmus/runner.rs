@@ -16,6 +16,7 @@ use super::{
     Line, Outcome, Program,
     interpreter::{Interpreter, Stop},
 };
+use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
 /// A line that takes longer is stuck.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -109,11 +110,21 @@ pub fn run_with_patience<B: Backend>(
     device: Device<B>,
     patience: impl Fn(usize) -> Duration,
 ) -> Result<Report, RunError> {
+    run_with_bodies(program, device, NO_MORE_BODIES, patience)
+}
+
+pub(super) fn run_with_bodies<B: Backend>(
+    program: &Program,
+    device: Device<B>,
+    add_bodies: AddBodies,
+    patience: impl Fn(usize) -> Duration,
+) -> Result<Report, RunError> {
     let watch = Arc::new(Watch(Mutex::new(Progress { running: None, has_given_up: false, gates: Vec::new() })));
     let (sender, verdicts) = mpsc::channel();
     let (program, shared) = (program.clone(), watch.clone());
     let host = thread::Builder::new().name("litmus".to_owned());
-    let host = host.spawn(move || run_and_drain(&program, device, &shared, &sender)).map_err(Error::other)?;
+    let host =
+        host.spawn(move || run_and_drain(&program, device, add_bodies, &shared, &sender)).map_err(Error::other)?;
     let verdict = loop {
         match verdicts.recv_timeout(TICK) {
             Ok(verdict) => break Some(verdict),
@@ -141,10 +152,11 @@ pub fn run_with_patience<B: Backend>(
 fn run_and_drain<B: Backend>(
     program: &Program,
     device: Device<B>,
+    add_bodies: AddBodies,
     watch: &Arc<Watch<B>>,
     verdicts: &Sender<Verdict>,
 ) -> Result<(), Error> {
-    let mut interpreter = Interpreter::new(device, watch.clone())?;
+    let mut interpreter = Interpreter::new(device, add_bodies, watch.clone())?;
     let mut verdict = None;
     for line in program.lines() {
         watch.progress().running = Some((line.number, Instant::now()));

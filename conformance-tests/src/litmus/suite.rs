@@ -10,14 +10,17 @@ use super::{
     corpus::{self, comment_prefix},
     model::predict,
     random::{self, Gating},
-    run_with_patience,
+    runner::run_with_bodies,
 };
+use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
 /// The environment variable that picks other random programs: a whole number, 0 by default.
 pub const SEED_VARIABLE: &str = "LITMUS_SEED";
 
 /// The patience with a line that is expected never to return.
 const BRIEFLY: Duration = Duration::from_millis(100);
+
+pub(crate) const ALL_GATINGS: &[Gating] = &[Gating::Free, Gating::Frozen];
 
 const MOST_SHRINKING_MILLIS: u32 = 20_000;
 
@@ -26,14 +29,7 @@ const MOST_SHRINKING_MILLIS: u32 = 20_000;
 /// # Panics
 /// If any outcome is not the one that its case states.
 pub fn check_corpus<B: Backend>(open: &dyn Fn() -> Result<B>) {
-    let mut failures = Vec::new();
-    for case in corpus::cases() {
-        for (waits, expected) in &case.expected {
-            failures
-                .extend(check(open, &case.program, *waits, expected).err().map(|why| format!("{}: {why}", case.name)));
-        }
-    }
-    assert!(failures.is_empty(), "corpus cases failed:\n{}", failures.join("\n"));
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_corpus();
 }
 
 /// Runs `cases` random programs in both modes, and judges them by the models.
@@ -41,32 +37,12 @@ pub fn check_corpus<B: Backend>(open: &dyn Fn() -> Result<B>) {
 /// # Panics
 /// With the smallest failing program that shrinking finds, as litmus text.
 pub fn check_random_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32) {
-    check_random_programs_with(open, cases, &[Gating::Free, Gating::Frozen]);
+    check_random_programs_with(open, cases, ALL_GATINGS);
 }
 
 /// [`check_random_programs`] with a choice of how the programs use gates.
 pub fn check_random_programs_with<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32, gatings: &[Gating]) {
-    let (seed, racy) = (seed(), Cell::new(0));
-    let config =
-        Config { cases, failure_persistence: None, max_shrink_time: MOST_SHRINKING_MILLIS, ..Config::default() };
-    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
-    let result = TestRunner::new_with_rng(config, rng).run(&random::programs(gatings), |(gating, program)| {
-        expectations(gating, &program).iter().try_for_each(|(waits, expected)| {
-            racy.set(racy.get() + u32::from(matches!(expected, Expected::Race { .. })));
-            check(open, &program, *waits, expected).map_err(TestCaseError::fail)
-        })
-    });
-    match result {
-        Ok(()) => {}
-        Err(TestError::Fail(why, (gating, program))) => {
-            // The comments come last, so that they move no line.
-            let stated = expectations(gating, &program).map(|(waits, it)| format!("{} {it}", comment_prefix(waits)));
-            panic!("a random program failed ({SEED_VARIABLE}={seed}): {why}\n\n{program}{}\n", stated.join("\n"));
-        }
-        Err(abort) => panic!("{abort}"),
-    }
-    let rarer = racy.get().min(cases - racy.get());
-    assert!(rarer >= cases.saturating_sub(32) / 4, "the mix is poor: {} of {cases} programs race", racy.get());
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_random_programs(cases, gatings);
 }
 
 fn seed() -> u64 {
@@ -84,23 +60,64 @@ fn expectations(gating: Gating, program: &Program) -> [(Waits, Expected); 2] {
     })
 }
 
-fn check<B: Backend>(
-    open: &dyn Fn() -> Result<B>,
-    program: &Program,
-    waits: Waits,
-    expected: &Expected,
-) -> Result<(), String> {
-    let device = Device::new(open().unwrap_or_else(|error| panic!("the backend does not open: {error}")), waits);
-    let patience = |line| if *expected == Expected::Stuck(line) { BRIEFLY } else { PATIENCE };
-    let found = match run_with_patience(program, device, patience) {
-        Ok(report) if !expected.admits(report.outcome) => {
-            format!("`{}`{}", report.outcome, report.detail.map(|(_, why)| format!(" ({why})")).unwrap_or_default())
+/// A backend under test.
+pub(crate) struct Tested<'a, B> {
+    pub(crate) open: &'a dyn Fn() -> Result<B>,
+    pub(crate) add_bodies: AddBodies,
+}
+
+impl<B: Backend> Tested<'_, B> {
+    pub(crate) fn check_corpus(&self) {
+        let mut failures = Vec::new();
+        for case in corpus::cases() {
+            for (waits, expected) in &case.expected {
+                failures.extend(
+                    self.check(&case.program, *waits, expected).err().map(|why| format!("{}: {why}", case.name)),
+                );
+            }
         }
-        Ok(report) if report.ending == Ending::StillRunning => "work that does not end".to_owned(),
-        Ok(_) => return Ok(()),
-        Err(error) => {
-            format!("an error{}: {error}", error.line.map(|line| format!(" on line {line}")).unwrap_or_default())
+        assert!(failures.is_empty(), "corpus cases failed:\n{}", failures.join("\n"));
+    }
+
+    pub(crate) fn check_random_programs(&self, cases: u32, gatings: &[Gating]) {
+        let (seed, racy) = (seed(), Cell::new(0));
+        let config =
+            Config { cases, failure_persistence: None, max_shrink_time: MOST_SHRINKING_MILLIS, ..Config::default() };
+        let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+        let result = TestRunner::new_with_rng(config, rng).run(&random::programs(gatings), |(gating, program)| {
+            expectations(gating, &program).iter().try_for_each(|(waits, expected)| {
+                racy.set(racy.get() + u32::from(matches!(expected, Expected::Race { .. })));
+                self.check(&program, *waits, expected).map_err(TestCaseError::fail)
+            })
+        });
+        match result {
+            Ok(()) => {}
+            Err(TestError::Fail(why, (gating, program))) => {
+                // The comments come last, so that they move no line.
+                let stated =
+                    expectations(gating, &program).map(|(waits, it)| format!("{} {it}", comment_prefix(waits)));
+                panic!("a random program failed ({SEED_VARIABLE}={seed}): {why}\n\n{program}{}\n", stated.join("\n"));
+            }
+            Err(abort) => panic!("{abort}"),
         }
-    };
-    Err(format!("under {waits:?}, expected `{expected}` but got {found}"))
+        let rarer = racy.get().min(cases - racy.get());
+        assert!(rarer >= cases.saturating_sub(32) / 4, "the mix is poor: {} of {cases} programs race", racy.get());
+    }
+
+    fn check(&self, program: &Program, waits: Waits, expected: &Expected) -> Result<(), String> {
+        let device =
+            Device::new((self.open)().unwrap_or_else(|error| panic!("the backend does not open: {error}")), waits);
+        let patience = |line| if *expected == Expected::Stuck(line) { BRIEFLY } else { PATIENCE };
+        let found = match run_with_bodies(program, device, self.add_bodies, patience) {
+            Ok(report) if !expected.admits(report.outcome) => {
+                format!("`{}`{}", report.outcome, report.detail.map(|(_, why)| format!(" ({why})")).unwrap_or_default())
+            }
+            Ok(report) if report.ending == Ending::StillRunning => "work that does not end".to_owned(),
+            Ok(_) => return Ok(()),
+            Err(error) => {
+                format!("an error{}: {error}", error.line.map(|line| format!(" on line {line}")).unwrap_or_default())
+            }
+        };
+        Err(format!("under {waits:?}, expected `{expected}` but got {found}"))
+    }
 }

@@ -51,7 +51,7 @@ impl std::fmt::Display for DeviceInfo {
 ///
 /// # Safety
 ///
-/// The safe layer rests on these promises:
+/// Queues and buffers are safe only because of these promises:
 /// - Streams and events keep the order that [`Stream`] and [`Event`] describe, the legacy default stream's included.
 /// - An event is done only when the work before it has finished, and its writes are visible to the host.
 /// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will.

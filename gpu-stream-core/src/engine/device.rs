@@ -121,7 +121,7 @@ impl<B: Backend> DeviceCore<B> {
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        let (last_ops, ended) = self.timelines.snapshot(|_| true);
+        let (last_ops, ended) = self.timelines.newest_ops(|_| true);
         last_ops.iter().try_for_each(|op| op.block("synchronizing the device"))?;
         let exposed: Vec<_> = self.exposed.lock().iter().filter_map(Weak::upgrade).collect();
         exposed.iter().map(|stream| &stream.raw).chain(self.default_stream.get()).try_for_each(synchronize_raw)?;

@@ -49,7 +49,7 @@ pub(crate) mod sealed {
         fn callbacks(&self, _: Internal) -> &Callbacks;
 
         /// An event for all that was submitted so far, which nobody records again.
-        fn snapshot(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>>;
+        fn tail_event(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>>;
 
         /// Turns an event of the caller's into the form that a completion list keeps.
         fn adopt_event(&self, _: Internal, event: Self::Event) -> Arc<dyn Event> {
@@ -89,7 +89,7 @@ pub trait Completions: Stream + sealed::HasCallbacks {
 
     /// Runs `callback` after all that was submitted so far. Any failure, of this call too, goes to the callback.
     fn notify(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        let event = self.snapshot(Internal, "a callback").unwrap_or_else(|error| Arc::new(FinishedEvent(Err(error))));
+        let event = self.tail_event(Internal, "a callback").unwrap_or_else(|error| Arc::new(FinishedEvent(Err(error))));
         self.callbacks(Internal).push(event, callback);
     }
 

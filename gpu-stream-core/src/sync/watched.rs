@@ -51,7 +51,7 @@ impl<S: Stream> HasCallbacks for Watched<S> {
         &self.callbacks
     }
 
-    fn snapshot(&self, _: Internal, _call: &'static str) -> Result<Arc<dyn Event>> {
+    fn tail_event(&self, _: Internal, _call: &'static str) -> Result<Arc<dyn Event>> {
         let event = self.events.take(|| self.stream.event(EventKind::Plain))?;
         self.stream.record(&event)?;
         Ok(Arc::new(event))
@@ -61,7 +61,7 @@ impl<S: Stream> HasCallbacks for Watched<S> {
 impl<S: Stream> Completions for Watched<S> {
     fn token(&self) -> Result<Token> {
         let mut rank = self.last_rank.lock();
-        let event = self.snapshot(Internal, "a token")?;
+        let event = self.tail_event(Internal, "a token")?;
         *rank += 1;
         Ok(Token::of_stream(self.id(), self.tokens.work(*rank, event)))
     }

@@ -21,6 +21,7 @@ use crate::{
     runner::{Point, StreamState},
 };
 
+/// Takes the streams that are ready to run. All devices of an emulator share one.
 pub(crate) enum Scheduler {
     Parallel(Arc<Parallel>),
     Seeded(Arc<Seeded>),
@@ -95,7 +96,7 @@ impl Scheduler {
     }
 
     /// Holds a submitter back until `point`. A fault ends that, and shows at the next call.
-    pub(crate) fn catch_up(&self, point: &Point) {
+    pub(crate) fn throttle(&self, point: &Point) {
         match self.seeded() {
             None => drop(poll_until(|| point.peek())),
             // The stream may wait for a host step, which this thread cannot run from here.

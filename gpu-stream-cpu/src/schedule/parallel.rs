@@ -19,7 +19,7 @@ const TURN: usize = 1024;
 /// A runner stays this long with an empty stream, as its next item is often on the way.
 const LINGER: Duration = Duration::from_micros(4);
 
-/// There is one job in the pool for each stream in `ready`, and each job serves streams until one rests or parks.
+/// There is one job in the pool for each stream in `ready`, and each job serves streams until one is empty or parks.
 pub(crate) struct Parallel {
     /// Its own, so that a program that blocks in the global pool cannot starve the device.
     pool: rayon::ThreadPool,
@@ -41,7 +41,7 @@ impl Parallel {
 
     fn serve(&self) {
         let mut held = None;
-        while let Some(stream) = self.trade(held.take()) {
+        while let Some(stream) = self.requeue_and_take(held.take()) {
             if matches!(stream.run(TURN), Turn::Ended) {
                 return;
             }
@@ -51,7 +51,7 @@ impl Parallel {
                     std::hint::spin_loop();
                 }
             }
-            if stream.try_rest() {
+            if stream.deactivate_if_empty() {
                 return;
             }
             held = Some(stream);
@@ -59,7 +59,7 @@ impl Parallel {
     }
 
     /// Puts `held` last in line, and takes the first.
-    fn trade(&self, held: Option<Arc<StreamState>>) -> Option<Arc<StreamState>> {
+    fn requeue_and_take(&self, held: Option<Arc<StreamState>>) -> Option<Arc<StreamState>> {
         let mut ready = lock(&self.ready);
         ready.extend(held);
         ready.pop_front()

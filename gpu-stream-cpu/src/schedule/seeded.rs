@@ -27,7 +27,7 @@ pub(super) fn draw(rng: &mut Rng, count: usize) -> usize {
     rng.u64(..count as u64) as usize
 }
 
-struct State {
+struct SeededState {
     rng: Rng,
     policy: Box<dyn Policy>,
     ready: Vec<Arc<StreamState>>,
@@ -37,9 +37,10 @@ struct State {
     devices: Vec<Weak<DeviceState>>,
 }
 
+/// The scheduler of [`Schedule::Seeded`](crate::Schedule::Seeded). Core drives it as a [`Stepper`].
 pub(crate) struct Seeded {
     patience: Duration,
-    state: Mutex<State>,
+    state: Mutex<SeededState>,
 }
 
 impl Seeded {
@@ -51,7 +52,7 @@ impl Seeded {
             _ => Box::new(Uniform),
         };
         let (rng, last_activity) = (Rng::with_seed(seed), Instant::now());
-        let state = State {
+        let state = SeededState {
             rng,
             policy,
             ready: Vec::new(),
@@ -85,14 +86,14 @@ impl Seeded {
 impl Stepper for Seeded {
     fn step(&self) -> bool {
         let mut guard = lock(&self.state);
-        let State { rng, policy, ready, wanted, running, .. } = &mut *guard;
+        let SeededState { rng, policy, ready, wanted, running, .. } = &mut *guard;
         if ready.is_empty() {
             return false;
         }
         let stream = ready.swap_remove(policy.pick(ready, wanted.upgrade(), rng));
         *running += 1;
         drop(guard);
-        let stays_ready = matches!(stream.run(1), Turn::Continues) && !stream.try_rest();
+        let stays_ready = matches!(stream.run(1), Turn::Continues) && !stream.deactivate_if_empty();
         let mut state = lock(&self.state);
         state.ready.extend(stays_ready.then(|| stream.clone()));
         state.running -= 1;

@@ -2,11 +2,15 @@
 
 use std::{
     collections::HashSet,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    task::{Context, Poll},
     thread,
     time::{Duration, Instant},
 };
 
-use gpu_stream_core::{Backend, Completions, Error, Pool, Priority, Result, Stream, StreamOptions, SyncToken};
+use gpu_stream_core::{
+    Backend, Completions, Error, Pool, Priority, Result, Stream, StreamOptions, SyncToken, Token, backend::poll_until,
+};
 
 use crate::support::{Log, device, launch, seed};
 
@@ -185,5 +189,39 @@ fn another_thread_may_open_the_gate_within_the_patience() -> Result<()> {
         queue.synchronize()
     })?;
     assert_eq!(log.entries(), ["before", "after"]);
+    Ok(())
+}
+
+/// A token of the user's own that is done at its hundredth poll.
+#[derive(Default)]
+struct Slow(AtomicUsize);
+
+impl SyncToken for Slow {
+    fn is_done(&self) -> Result<bool> {
+        Ok(self.0.fetch_add(1, Relaxed) >= 100)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        poll_until(|| self.is_done())
+    }
+
+    fn is_synchronized(&self) -> bool {
+        unimplemented!("a wrapped token is not asked")
+    }
+
+    fn poll_done(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        unimplemented!("a wrapped token is not awaited")
+    }
+}
+
+#[test]
+fn waiting_for_a_users_token_is_no_deadlock() -> Result<()> {
+    let device = device(seed(0));
+    let (slow, pool) = (|| Token::wrap(Slow::default(), device.reactor()), device.queue_pool(1, "pooled")?);
+    slow().synchronize()?;
+    pollster::block_on(slow())?;
+    slow().hold_lease(pool.acquire()?);
+    let _lease = pool.acquire()?;
+    assert!(matches!(pool.acquire(), Err(Error::Deadlock { .. })), "no such token is left");
     Ok(())
 }

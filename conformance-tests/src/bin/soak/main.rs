@@ -13,10 +13,10 @@ use std::{
 };
 
 use clap::Parser;
-use gpu_stream::{BackendKind, Error, Result, Waits, with_backend};
+use gpu_stream::{Backend, BackendKind, Error, Result, Waits, with_backend};
 
 use crate::{
-    rig::{Rig, Subject},
+    rig::Rig,
     rounds::Rounds,
     scenarios::exit::{self, Exit},
     watchdog::Watchdog,
@@ -42,7 +42,7 @@ struct Options {
     exit_by: Option<Exit>,
 }
 
-fn soak<B: Subject>(options: &Options) -> Result<()> {
+fn soak<B: Backend>(options: &Options) -> Result<()> {
     let mut scenarios = scenarios::all::<B>();
     scenarios.retain(|scenario| scenario.name.contains(&options.only));
     if scenarios.is_empty() {

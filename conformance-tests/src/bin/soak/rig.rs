@@ -1,6 +1,7 @@
 //! What every scenario works with.
 
 use std::{
+    any::{Any, TypeId},
     fmt::Debug,
     time::{Duration, Instant},
 };
@@ -18,26 +19,17 @@ pub const LEN: usize = 32;
 /// How long other threads get to finish their part of a teardown.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A backend that can be soaked.
-pub trait Subject: Backend {
-    const KIND: BackendKind;
-
-    /// A device whose memory may be used up.
-    fn open_subject() -> Result<Self> {
-        Self::open(0)
-    }
+pub fn kind_of<B: Backend>() -> BackendKind {
+    if TypeId::of::<B>() == TypeId::of::<Cpu>() { BackendKind::Cpu } else { BackendKind::Cuda }
 }
 
-impl Subject for Cpu {
-    const KIND: BackendKind = BackendKind::Cpu;
-
-    fn open_subject() -> Result<Self> {
-        Emulator::new(EmulatorOptions::default().memory(64 << 20))?.open(0)
+/// A device whose memory may be used up, which for the emulator means a small one.
+fn open_backend<B: Backend>() -> Result<B> {
+    let mut backend = B::open(0)?;
+    if let Some(cpu) = (&mut backend as &mut dyn Any).downcast_mut::<Cpu>() {
+        *cpu = Emulator::new(EmulatorOptions::default().memory(64 << 20))?.open(0)?;
     }
-}
-
-impl Subject for gpu_stream_cuda::Cuda {
-    const KIND: BackendKind = BackendKind::Cuda;
+    Ok(backend)
 }
 
 pub struct Rig<B: Backend> {
@@ -45,9 +37,9 @@ pub struct Rig<B: Backend> {
     pub kernels: Kernels<B>,
 }
 
-impl<B: Subject> Rig<B> {
+impl<B: Backend> Rig<B> {
     pub fn open(waits: Waits) -> Result<Self> {
-        let device = Device::new(B::open_subject()?, waits);
+        let device = Device::new(open_backend()?, waits);
         Ok(Self { kernels: Kernels::load(&device)?, device })
     }
 

@@ -104,7 +104,7 @@ impl<B: Backend> HasCallbacks for Queue<B> {
         }
     }
 
-    fn snapshot(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>> {
+    fn tail_event(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>> {
         Ok(self.direct(call)?.record(None)?)
     }
 

@@ -150,7 +150,7 @@ impl<B: Backend> QueueCore<B> {
         let blocking = (self.timeline.kind == StreamKind::LegacyDefault).then(|| {
             let legacy = self.device().legacy.lock();
             (
-                self.device().timelines.snapshot(|kind| kind != StreamKind::NonBlocking).0,
+                self.device().timelines.newest_ops(|kind| kind != StreamKind::NonBlocking).0,
                 legacy.before(StreamKind::LegacyDefault).clone(),
             )
         });

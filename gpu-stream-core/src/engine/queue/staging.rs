@@ -23,7 +23,7 @@ const SLOT: usize = 2 << 20;
 /// More threads than this no longer add to what the bus carries.
 const MOST_THREADS: usize = 12;
 /// Starting a thread pays only if it has this many slots to copy.
-const SLOTS_A_THREAD: usize = 2;
+const SLOTS_PER_THREAD: usize = 2;
 
 /// How many of the span's elements go in one slot.
 pub(crate) fn slot_len<B: Backend>(span: Span<'_, B>) -> usize {
@@ -171,7 +171,7 @@ impl<B: Backend> QueueCore<B> {
     where
         I: ExactSizeIterator + Send,
     {
-        let threads = match (slots.len() / SLOTS_A_THREAD).min(MOST_THREADS) {
+        let threads = match (slots.len() / SLOTS_PER_THREAD).min(MOST_THREADS) {
             wanted if wanted <= 1 || !self.device().reactor_core().allows_threads() => 1,
             wanted => wanted.min(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
         };

@@ -83,7 +83,7 @@ impl<B: Backend> Registry<B> {
     }
 
     /// The newest operation of each timeline of the chosen kinds, and the clock of all that have ended.
-    pub(crate) fn snapshot(&self, is_chosen: impl Fn(StreamKind) -> bool) -> (Vec<OpHandle<B>>, Clock) {
+    pub(crate) fn newest_ops(&self, is_chosen: impl Fn(StreamKind) -> bool) -> (Vec<OpHandle<B>>, Clock) {
         let state = self.state.lock();
         let chosen = state.timelines.values().filter(|timeline| is_chosen(timeline.kind));
         (chosen.filter_map(|timeline| timeline.last()).collect(), state.ended.clone())

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use gpu_stream::{Error, EventKind, Result, prelude::*};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect, weights},
+    rig::{LEN, Rig, expect, weights},
     rounds::Rounds,
 };
 
@@ -27,7 +27,7 @@ pub struct InFlight {
 
 impl InFlight {
     /// All the work follows what `first` has queued already.
-    pub fn submit<B: Subject>(rig: &Rig<B>, first: Queue<B>, witness: Witness) -> Result<Self> {
+    pub fn submit<B: Backend>(rig: &Rig<B>, first: Queue<B>, witness: Witness) -> Result<Self> {
         let (device, kernel) = (rig.device.clone(), rig.kernels.add.clone());
         let (pool, event) = (device.queue_pool(2, "pooled")?, device.event(EventKind::Plain)?);
         let (mut source, mut result) = (device.pinned::<u32>(LEN)?, device.pinned::<u32>(LEN)?);
@@ -80,7 +80,7 @@ impl InFlight {
 }
 
 /// The gate opens only after the last drop, so a drop that waits for the device hangs.
-pub fn behind_a_gate<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn behind_a_gate<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let mut rng = Rng::with_seed(2);
     let mut once = || {
         let (queue, gate) = (rig.device.queue("gated")?, rig.device.gate()?);
@@ -97,7 +97,7 @@ pub fn behind_a_gate<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()
 
 /// Each order has a device of its own. A slow kernel stands in for the gate, as the teardown of one device would
 /// wait for the next one's.
-pub fn with_the_device<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn with_the_device<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let mut rng = Rng::with_seed(3);
     let mut once = || {
         let own = Rig::<B>::open(rig.device.waits())?;

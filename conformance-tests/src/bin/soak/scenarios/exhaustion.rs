@@ -3,7 +3,7 @@
 use gpu_stream::{Error, Place, Result, prelude::*};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect},
+    rig::{LEN, Rig, expect},
     rounds::Rounds,
 };
 
@@ -12,7 +12,7 @@ pub const CYCLES: u64 = 2;
 const PARTS: usize = 16;
 
 /// Allocates until that is refused. Each buffer starts with its number.
-fn exhaust<B: Subject>(queue: &Queue<B>) -> Result<Vec<Buffer<B, u32>>> {
+fn exhaust<B: Backend>(queue: &Queue<B>) -> Result<Vec<Buffer<B, u32>>> {
     let len = queue.device().info().memory / PARTS / size_of::<u32>();
     let mut buffers = Vec::new();
     // A device may have a little more than it says, but not twice as much.
@@ -27,7 +27,7 @@ fn exhaust<B: Subject>(queue: &Queue<B>) -> Result<Vec<Buffer<B, u32>>> {
     Err(Error::other("memory never ran out"))
 }
 
-fn expect_intact<B: Subject>(queue: &Queue<B>, buffers: &[Buffer<B, u32>]) -> Result<()> {
+fn expect_intact<B: Backend>(queue: &Queue<B>, buffers: &[Buffer<B, u32>]) -> Result<()> {
     buffers.iter().zip(1..).try_for_each(|(buffer, number)| {
         let start = queue.download(buffer.slice(..2 * LEN)?)?.synchronize()?;
         expect("a buffer's start in full memory", start, [[number; LEN], [0; LEN]].concat())
@@ -42,7 +42,7 @@ fn expect_recovered(how: &str, before: usize, after: usize) -> Result<()> {
     Err(Error::other(format!("{before} buffers fitted at first, and only {after} {how}")))
 }
 
-pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let (first, second) = (rig.device.queue("first")?, rig.device.queue("second")?);
 
     let mut buffers = exhaust(&first)?;

@@ -10,7 +10,7 @@ use gpu_stream::{Error, Result, prelude::*};
 
 use super::drops::{InFlight, Witness};
 use crate::{
-    rig::{Rig, Subject, expect},
+    rig::{Rig, expect, kind_of},
     rounds::Rounds,
 };
 
@@ -28,7 +28,7 @@ pub enum Exit {
 
 pub const WAYS: [Exit; 2] = [Exit::Return, Exit::Call];
 
-pub fn child<B: Subject>(way: Exit) -> Result<()> {
+pub fn child<B: Backend>(way: Exit) -> Result<()> {
     let rig = Rig::<B>::open(Waits::Auto)?;
     let (queue, gate) = (rig.device.queue("slow")?, rig.device.gate()?);
     queue.hold(&gate)?;
@@ -41,9 +41,9 @@ pub fn child<B: Subject>(way: Exit) -> Result<()> {
     }
 }
 
-pub fn run<B: Subject>(_: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(_: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     for (way, count) in WAYS.into_iter().zip(1..) {
-        let arguments = ["--backend", &B::KIND.to_string(), "--exit-by", &format!("{way:?}").to_lowercase()];
+        let arguments = ["--backend", &kind_of::<B>().to_string(), "--exit-by", &format!("{way:?}").to_lowercase()];
         let mut command = Command::new(std::env::current_exe().map_err(Error::other)?);
         let mut child = command.args(arguments).stderr(Stdio::piped()).spawn().map_err(Error::other)?;
         let start = Instant::now();

@@ -6,7 +6,7 @@ use gpu_stream::{Error, FixedPool, Result, prelude::*};
 use tokio::{runtime::Runtime, sync::Semaphore, task::JoinHandle};
 
 use crate::{
-    rig::{Rig, Subject, expect},
+    rig::{Rig, expect},
     rounds::Rounds,
 };
 
@@ -30,7 +30,7 @@ struct Waves<'a, B: Backend> {
     kept: Arc<()>,
 }
 
-impl<'a, B: Subject> Waves<'a, B> {
+impl<'a, B: Backend> Waves<'a, B> {
     fn new(rig: &'a Rig<B>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).build().map_err(Error::other)?;
         let (queue, pool) = (rig.device.queue("gated")?, FixedPool::new(0..LEASES, rig.device.reactor()));
@@ -95,13 +95,13 @@ impl<'a, B: Subject> Waves<'a, B> {
     }
 }
 
-pub fn in_waves<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn in_waves<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let mut waves = Waves::new(rig)?;
     rounds.run(&rig.device, |round| round.repeat(|| waves.wave(SMALL_WAVE).map(|()| SMALL_WAVE)))
 }
 
 /// Ever larger waves, for as long as the next one should fit in the time.
-pub fn at_once<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn at_once<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let (mut waves, start) = (Waves::new(rig)?, Instant::now());
     for size in [FULL_WAVE / 64, FULL_WAVE / 16, FULL_WAVE / 4, FULL_WAVE] {
         waves.wave(size)?;

@@ -10,18 +10,15 @@ mod threads;
 mod unsynchronized;
 
 use gpu_stream::{
-    Result,
+    Backend, Result,
     Waits::{self, Auto, Strict},
 };
 
-use crate::{
-    rig::{Rig, Subject},
-    rounds::Rounds,
-};
+use crate::{rig::Rig, rounds::Rounds};
 
 type Run<B> = fn(&Rig<B>, &mut Rounds) -> Result<()>;
 
-pub struct Scenario<B: Subject> {
+pub struct Scenario<B: Backend> {
     pub name: &'static str,
     pub waits: Waits,
     pub full_count: u64,
@@ -34,7 +31,7 @@ pub struct Scenario<B: Subject> {
 
 /// On CUDA a device's teardown waits for all work on the GPU, so no gate is shut once `teardown` has begun.
 /// The longest comes last, to get the time that the others leave.
-pub fn all<B: Subject>() -> Vec<Scenario<B>> {
+pub fn all<B: Backend>() -> Vec<Scenario<B>> {
     let mut all = Vec::new();
     let mut add = |name, modes: &[Waits], full_count, unit, weight, run: Run<B>| {
         all.extend(modes.iter().map(|&waits| Scenario { name, waits, full_count, unit, weight, run }));

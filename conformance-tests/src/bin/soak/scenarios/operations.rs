@@ -6,7 +6,7 @@ use fastrand::Rng;
 use gpu_stream::{Result, prelude::*};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect, weights},
+    rig::{LEN, Rig, expect, weights},
     rounds::Rounds,
 };
 
@@ -20,7 +20,7 @@ struct Modelled<B: Backend> {
     model: Vec<u32>,
 }
 
-impl<B: Subject> Modelled<B> {
+impl<B: Backend> Modelled<B> {
     fn zeros(queue: &Queue<B>) -> Result<Self> {
         Ok(Self { buffer: queue.zeros(LEN)?, model: vec![0; LEN] })
     }
@@ -38,7 +38,7 @@ struct Lane<B: Backend> {
     sum: Modelled<B>,
 }
 
-impl<B: Subject> Lane<B> {
+impl<B: Backend> Lane<B> {
     fn submit_one(&mut self, rig: &Rig<B>, queue: &Queue<B>, shared: &Modelled<B>, rng: &mut Rng) -> Result<()> {
         let Self { scratch, sum, .. } = self;
         let range = if rng.u8(..8) == 0 { rng.usize(..LEN / 2)..rng.usize(LEN / 2..=LEN) } else { 0..LEN };
@@ -62,7 +62,7 @@ impl<B: Subject> Lane<B> {
     }
 }
 
-pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let shared = Modelled { buffer: rig.upload_weights()?, model: weights(1) };
     let (mut queues, mut lanes, mut rng) = (Vec::new(), Vec::new(), Rng::with_seed(1));
     for index in 0..QUEUES {

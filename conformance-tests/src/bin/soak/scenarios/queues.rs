@@ -1,16 +1,16 @@
 //! A chain of queues, each dropped while its work is in flight.
 
-use gpu_stream::Result;
+use gpu_stream::{Backend, Result};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect, weights},
+    rig::{LEN, Rig, expect, weights},
     rounds::Rounds,
 };
 
 /// Nothing else holds back a host that makes new queues, so it synchronizes after so many.
 const BATCH: u64 = 32;
 
-pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let shared = rig.upload_weights()?;
     let mut previous = rig.device.queue("first")?;
     let (mut sum, mut added) = (previous.zeros(LEN)?.named("sum"), 0);

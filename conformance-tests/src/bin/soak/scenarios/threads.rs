@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use gpu_stream::{Error, Result, prelude::*};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect, weights},
+    rig::{LEN, Rig, expect, weights},
     rounds::{Round, Rounds},
 };
 
@@ -13,7 +13,7 @@ const THREADS: usize = 64;
 /// A thread checks its sum after so many launches.
 const BATCH: u64 = 16;
 
-pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let (shared, main) = (rig.upload_weights()?, rig.device.queue("main")?);
     let tally = main.zeros::<u32>(1)?.named("tally");
     main.synchronize()?;

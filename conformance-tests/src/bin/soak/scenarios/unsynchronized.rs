@@ -1,9 +1,9 @@
 //! A host that allocates, uploads, launches and drops, and learns nothing of the device until the very end.
 
-use gpu_stream::Result;
+use gpu_stream::{Backend, Result};
 
 use crate::{
-    rig::{LEN, Rig, Subject, expect, weights},
+    rig::{LEN, Rig, expect, weights},
     rounds::Rounds,
 };
 
@@ -11,7 +11,7 @@ use crate::{
 const STEPS: u64 = 400;
 const OPERATIONS_A_STEP: u64 = 4;
 
-pub fn run<B: Subject>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let (copy, compute) = (rig.device.queue("copy")?, rig.device.queue("compute")?);
     let (values, mut sum, mut added) = (weights(1), compute.zeros(LEN)?.named("sum"), 0);
     rounds.run(&rig.device, |round| {
