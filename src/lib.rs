@@ -62,7 +62,8 @@ cfg_if::cfg_if! {
 
 /// The seam between the library and a device. Users need this module only to write a backend, or for raw streams.
 ///
-/// A backend validates nothing that core can: ranges, lengths, grids, devices and hazards are checked above it.
+/// A backend validates nothing that core can: ranges, lengths, grids and hazards are checked above it, and so is
+/// the device of each buffer and kernel. Raw streams and events are public, so they check their own arguments.
 pub mod backend {
     pub use gpu_stream_core::backend::{
         ALIGNMENT, Address, Attempt, Backend, Backoff, DeviceInfo, HostBody, KernelCode, KernelLimits, ParamKind,

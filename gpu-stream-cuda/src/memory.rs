@@ -14,6 +14,7 @@ use crate::{
     driver::{call, warn_on_error},
 };
 
+/// A driver memory pool that only this device's buffers use.
 pub(crate) struct MemoryPool {
     handle: sys::CUmemoryPool,
     /// Takes the frees of memory whose work has finished. Nothing else runs on it.

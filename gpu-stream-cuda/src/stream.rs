@@ -25,6 +25,7 @@ const PER_THREAD: usize = 2;
 #[derive(Clone)]
 pub struct CudaStream(Arc<StreamState>);
 
+/// What the clones of a [`CudaStream`] share.
 struct StreamState {
     /// Dropped by hand, with the context current.
     handle: ManuallyDrop<Handle>,

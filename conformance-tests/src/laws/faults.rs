@@ -16,6 +16,7 @@ register! {
     f1_a_token_keeps_the_outcome_it_had_before_a_fault;
     f1_a_fault_releases_what_tokens_hold_and_the_copy_budget;
     f1_a_host_step_behind_a_fault_does_not_run;
+    f1_a_fault_reaches_a_device_that_waits_for_its_work [two_devices];
 }
 
 macro_rules! assert_fault {
@@ -153,6 +154,15 @@ fn f1_a_fault_releases_what_tokens_hold_and_the_copy_budget<B: Backend>(rig: &Ri
     gate.open();
     assert_fault!(token.synchronize());
     assert_eq!((pool.available(), queue.bytes_in_flight(), rig.counters().device_bytes), (1, 0, before));
+    Ok(())
+}
+
+fn f1_a_fault_reaches_a_device_that_waits_for_its_work<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let other = rig.another(1, Waits::Auto)?;
+    let (waiter, (queue, gate)) = (other.queue("waiter")?, doomed(rig, "doomed")?);
+    waiter.wait_for([&queue])?;
+    gate.open();
+    assert_fault!(waiter.synchronize(), other.backend().check());
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use super::support::*;
@@ -16,6 +16,9 @@ register! {
     t3_a_users_pool_passes_on_what_a_token_observed [strict];
     t3_a_users_token_and_pool_need_no_worker [manual];
     t4_a_users_token_is_not_dropped_before_it_is_done;
+    t3_a_users_token_is_called_by_one_thread_at_a_time [unseeded];
+    t2_without_a_worker_only_the_program_calls_a_users_token [manual];
+    f1_a_fault_reaches_the_waiters_of_a_users_pool;
     p1_each_queue_lease_of_a_users_pool_is_a_new_queue [strict];
     c1_a_callback_may_not_block_on_a_users_token;
 }
@@ -136,7 +139,7 @@ fn t3_a_users_token_and_pool_need_no_worker<B: Backend>(rig: &Rig<B>) -> Verdict
         assert!(pool.acquire_timeout(std::time::Duration::ZERO)?.is_none());
         finish();
     }
-    drop(pool.acquire()?);
+    drop(block_on(pool.acquire_async())?);
     assert!(!rig.reactor().has_thread());
     Ok(())
 }
@@ -152,6 +155,51 @@ fn t4_a_users_token_is_not_dropped_before_it_is_done<B: Backend>(rig: &Rig<B>) -
     finish();
     rig.reactor().synchronize()?;
     assert_eq!(log.entries(), ["request"]);
+    Ok(())
+}
+
+fn t3_a_users_token_is_called_by_one_thread_at_a_time<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (log, polls, is_inside) = (Log::new(), AtomicUsize::new(0), AtomicBool::new(false));
+    let kept = Noted("request", log.clone());
+    let test = move || {
+        let _kept = &kept;
+        assert!(!is_inside.swap(true, SeqCst), "two threads poll at once");
+        std::thread::yield_now();
+        is_inside.store(false, SeqCst);
+        Ok(polls.fetch_add(1, SeqCst) >= 300)
+    };
+    let token = Token::wrap(Request::new(test), rig.reactor());
+    token.keep(Noted("value", log.clone()));
+    let synchronize = || token.synchronize().map(|()| assert_eq!(log.entries(), ["request", "value"]));
+    std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(synchronize)).into_iter().try_for_each(joined))?;
+    Ok(())
+}
+
+fn t2_without_a_worker_only_the_program_calls_a_users_token<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (callers, (release, released)) = (Log::new(), std::sync::mpsc::channel());
+    let log = callers.clone();
+    let test = move || {
+        log.push(std::thread::current().id());
+        Ok(true)
+    };
+    let task = Token::spawn(move || released.recv().map_err(Error::other))?;
+    let mut token = task.with_child(Token::wrap(Request::new(test), rig.reactor()));
+    assert!(poll_once(&mut token).is_pending());
+    release.send(()).unwrap();
+    poll_until(|| Ok(rig.reactor().has_work()))?;
+    assert!(token.to_string().contains("running") && callers.entries().is_empty());
+    block_on(token)?;
+    assert_eq!(callers.entries(), [std::thread::current().id()]);
+    Ok(())
+}
+
+fn f1_a_fault_reaches_the_waiters_of_a_users_pool<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, pool) = (rig.queue("doomed")?, Outside::pool(vec![()], rig.reactor()));
+    let (_never_returned, mut waiter) = (pool.acquire()?, pool.acquire_async());
+    assert!(poll_once(&mut waiter).is_pending());
+    let _ = queue.launch(&rig.kernels.trap, Grid::new([1; 3], [1; 3]), ());
+    assert_err!(block_on(waiter), Error::Fault { .. });
+    assert_err!(pool.acquire(), Error::Fault { .. });
     Ok(())
 }
 

@@ -1,10 +1,10 @@
 //! A pool that shares no code with the library's. Items stay in it until a waiter takes one.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     future::poll_fn,
     sync::{Arc, Mutex},
-    task::{Poll, Waker},
+    task::Poll,
     time::{Duration, Instant},
 };
 
@@ -14,8 +14,8 @@ type GiveBack<T> = Box<dyn FnOnce(Pooled<T>) + Send + Sync>;
 
 struct State<T> {
     free: VecDeque<Pooled<T>>,
-    /// By order of arrival.
-    line: BTreeMap<u64, Waker>,
+    /// The waiters, by order of arrival.
+    line: BTreeSet<u64>,
     arrivals: u64,
 }
 
@@ -27,15 +27,6 @@ pub(super) struct OutsidePool<T> {
     reactor: Reactor,
 }
 
-/// Changes the state, then wakes as many waiters as there are free items.
-fn update<T>(state: &Mutex<State<T>>, change: impl FnOnce(&mut State<T>)) {
-    let mut state = state.lock().unwrap();
-    change(&mut state);
-    let served: Vec<_> = state.line.values().take(state.free.len()).cloned().collect();
-    drop(state);
-    served.into_iter().for_each(Waker::wake);
-}
-
 /// One call to acquire. Dropping it leaves the line.
 struct Waiter<T> {
     pool: OutsidePool<T>,
@@ -43,16 +34,23 @@ struct Waiter<T> {
 }
 
 impl<T: Send + 'static> Waiter<T> {
+    /// Under `Drive::Manual` or a seeded schedule, only a reap makes tokens give their leases back.
+    fn reap_and_take(&mut self) -> Result<Option<Lease<T>>> {
+        self.pool.reactor.reap(Instant::now());
+        self.take()
+    }
+
     /// Takes an item if that leaves one for each waiter ahead, and otherwise waits in line.
-    fn take(&mut self, waker: &Waker) -> Result<Option<Lease<T>>> {
+    fn take(&mut self) -> Result<Option<Lease<T>>> {
         let OutsidePool { state: shared, capacity, is_preferred, lend, .. } = &self.pool;
         if *capacity == 0 {
             return Err(Error::EmptyPool);
         }
+        self.pool.reactor.check()?;
         let mut state = shared.lock().unwrap();
         state.arrivals += 1;
         let place = *self.place.get_or_insert(state.arrivals);
-        state.line.insert(place, waker.clone());
+        state.line.insert(place);
         if state.line.range(..place).count() >= state.free.len() {
             return Ok(None);
         }
@@ -60,20 +58,22 @@ impl<T: Send + 'static> Waiter<T> {
         let index = state.free.iter().position(|item| is_preferred(item)).unwrap_or(0);
         let (item, shared) = (state.free.remove(index).expect("one is free"), shared.clone());
         drop(state);
-        Ok(Some(lend(item, Box::new(move |item| update(&shared, |state| state.free.push_back(item))))))
+        Ok(Some(lend(item, Box::new(move |item| shared.lock().unwrap().free.push_back(item)))))
     }
 }
 
 impl<T> Drop for Waiter<T> {
     fn drop(&mut self) {
-        update(&self.pool.state, |state| drop(self.place.and_then(|place| state.line.remove(&place))));
+        if let Some(place) = self.place {
+            self.pool.state.lock().unwrap().line.remove(&place);
+        }
     }
 }
 
 impl<T: Send + 'static> OutsidePool<T> {
     pub(super) fn new(items: Vec<T>, reactor: &Reactor) -> Self {
         let capacity = items.len();
-        let state = State { free: items.into_iter().map(Pooled::new).collect(), line: BTreeMap::new(), arrivals: 0 };
+        let state = State { free: items.into_iter().map(Pooled::new).collect(), line: BTreeSet::new(), arrivals: 0 };
         let state = Arc::new(Mutex::new(state));
         Self { state, capacity, is_preferred: |_| true, lend: Lease::new, reactor: reactor.clone() }
     }
@@ -102,7 +102,7 @@ impl<T: Send + 'static> Pool for OutsidePool<T> {
     }
 
     fn try_acquire(&self) -> Result<Option<Lease<T>>> {
-        self.waiter().take(Waker::noop())
+        self.waiter().take()
     }
 
     fn acquire(&self) -> Result<Lease<T>> {
@@ -112,9 +112,7 @@ impl<T: Send + 'static> Pool for OutsidePool<T> {
     fn acquire_timeout(&self, timeout: Duration) -> Result<Option<Lease<T>>> {
         let (mut waiter, mut lease, start) = (self.waiter(), None, Instant::now());
         poll_until(|| {
-            // Under `Drive::Manual` or a seeded schedule, this is what makes tokens give their leases back.
-            self.reactor.reap(Instant::now());
-            lease = waiter.take(Waker::noop())?;
+            lease = waiter.reap_and_take()?;
             Ok(lease.is_some() || start.elapsed() >= timeout)
         })?;
         Ok(lease)
@@ -123,7 +121,9 @@ impl<T: Send + 'static> Pool for OutsidePool<T> {
     fn acquire_async(&self) -> Acquire<T> {
         let mut waiter = self.waiter();
         Acquire::new(poll_fn(move |context| {
-            waiter.take(context.waker()).transpose().map_or(Poll::Pending, Poll::Ready)
+            // Neither a fault nor a manual reactor would wake it, so it keeps polling.
+            context.waker().wake_by_ref();
+            waiter.reap_and_take().transpose().map_or(Poll::Pending, Poll::Ready)
         }))
     }
 }

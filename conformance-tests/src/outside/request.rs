@@ -22,7 +22,8 @@ impl Request {
         Self { test: Box::new(test), outcome: OnceLock::new(), synchronized: AtomicBool::new(false) }
     }
 
-    /// A request that follows the work on `stream`, so that a law can stall it with a gate.
+    /// A request that follows the work on `stream`, so that a law can stall it with a gate. It observes that work, as
+    /// the laws go on to read its results.
     pub(crate) fn after(stream: &impl Stream) -> Result<Self> {
         let event = stream.event(EventKind::Plain)?;
         stream.record(&event)?;

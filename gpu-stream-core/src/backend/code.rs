@@ -75,6 +75,8 @@ pub enum Passing {
 }
 
 /// The largest launch that a loaded kernel allows. Core holds every grid to these and to CUDA's fixed limits.
+///
+/// Programs may count on CUDA's least for a small kernel, and so does the conformance suite: 1,024 threads and 48 KiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelLimits {

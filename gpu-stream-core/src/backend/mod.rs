@@ -1,6 +1,7 @@
 //! The seam between the library and a device. Users need this module only to write a backend, or for raw streams.
 //!
-//! A backend validates nothing that core can: ranges, lengths, grids, devices and hazards are checked above it.
+//! A backend validates nothing that core can: ranges, lengths, grids and hazards are checked above it, and so is
+//! the device of each buffer and kernel. Raw streams and events are public, so they check their own arguments.
 
 mod code;
 mod memory;
@@ -55,6 +56,8 @@ impl std::fmt::Display for DeviceInfo {
 /// - Streams and events keep the order that [`Stream`] and [`Event`] describe, the legacy default stream's included.
 /// - An event is done only when the work before it has finished, and its writes are visible to the host.
 /// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will.
+/// - From then on, every call on the device that can fail gives that fault. A stream of another device that waits for
+///   its unfinished work does not go on either: that device faults too.
 /// - Allocations are disjoint, aligned to [`ALIGNMENT`], and valid until freed. A pinned [`Address`] is a host pointer.
 /// - Each operation touches only the memory that it is given, and a call that fails has submitted nothing.
 /// - A held stream does not go on until its gate is opened or dropped.
@@ -67,7 +70,7 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     type Function: Send + Sync + 'static;
     /// A gate, made shut. Dropping it opens it.
     type Gate: Send + Sync + 'static;
-    /// A captured graph. It may be dropped while it runs.
+    /// A captured graph. It may be dropped while it runs. Without graphs, use [`Infallible`](std::convert::Infallible).
     type Graph: Send + 'static;
 
     /// How many devices there are. With no driver or no device, an error that says so.
@@ -98,9 +101,11 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     fn open_gate(&self, gate: &Self::Gate);
 
     /// Uninitialised device memory, usable by work that follows this point of `stream`. `bytes` is not zero.
+    ///
+    /// More than the device has is [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     fn alloc(&self, stream: &Self::Stream, bytes: usize, attempt: Attempt) -> Result<Address>;
 
-    /// Frees device memory in `stream`'s order, or without one, now. Never blocks.
+    /// Frees device memory in `stream`'s order, or without one, now. Never blocks. After a fault it may do nothing.
     ///
     /// # Safety
     /// - `address` and `bytes` are those of a live device allocation of this device.

@@ -56,7 +56,8 @@ impl Trace {
 /// A timeline's id and a sequence number.
 pub(crate) type TracePoint = (StreamId, u64);
 
-struct Entry<B: Backend> {
+/// A traced operation whose times have yet to be read.
+struct TraceEntry<B: Backend> {
     point: TracePoint,
     stream: StreamId,
     queue: Arc<str>,
@@ -71,7 +72,7 @@ struct Entry<B: Backend> {
 pub(crate) struct Tracer<B: Backend> {
     limit: usize,
     /// The entries, and how many were dropped.
-    ring: Mutex<(VecDeque<Entry<B>>, u64)>,
+    ring: Mutex<(VecDeque<TraceEntry<B>>, u64)>,
 }
 
 impl<B: Backend> Tracer<B> {
@@ -96,7 +97,7 @@ impl<B: Backend> Tracer<B> {
         let mut ring = self.ring.lock();
         if let (Ok(start), Ok(end)) = stamps {
             let (queue, name, location) = (frontier.name.clone(), site.name.clone(), site.location);
-            ring.0.push_back(Entry {
+            ring.0.push_back(TraceEntry {
                 point: (frontier.id, seq),
                 stream: stream.id(),
                 queue,

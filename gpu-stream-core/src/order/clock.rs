@@ -8,8 +8,9 @@ use crate::base::StreamId;
 /// A clock with at most this many entries is not worth pruning.
 const SMALL: usize = 16;
 
+/// The latest position of one queue.
 #[derive(Clone, Debug)]
-struct Entry {
+struct ClockEntry {
     id: StreamId,
     seq: u64,
     /// Dangles once the queue is dropped and no history refers to it. The entry can then be pruned.
@@ -20,7 +21,7 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {
     /// Sorted by id.
-    entries: Vec<Entry>,
+    entries: Vec<ClockEntry>,
     /// The length of the longest chain of operations that ends here: a Lamport timestamp.
     depth: u64,
     len_when_pruned: usize,
@@ -60,7 +61,7 @@ impl Clock {
 
     #[cold]
     fn add_own(&mut self, index: usize, frontier: &Arc<Frontier>, seq: u64) {
-        self.entries.insert(index, Entry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) });
+        self.entries.insert(index, ClockEntry { id: frontier.id, seq, frontier: Arc::downgrade(frontier) });
     }
 
     /// Makes this clock cover all that `other` covers, and prunes settled entries each time it has doubled.

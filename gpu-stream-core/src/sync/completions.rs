@@ -104,7 +104,7 @@ pub trait Completions: Stream + sealed::HasCallbacks {
         self.notify(move |outcome| job.start(outcome));
     }
 
-    /// HeldResources `job` open until the stream gets here.
+    /// Holds `job` open until the stream gets here.
     fn fence(&self, job: &Job) {
         let job = job.handle_on(self.callbacks(Internal).reactor.core());
         self.notify(move |outcome| job.note_outcome(outcome));

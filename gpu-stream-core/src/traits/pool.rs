@@ -11,10 +11,11 @@ use crate::base::Result;
 
 /// A fixed set of items, each lent to one holder at a time. Waiters are served in order.
 ///
-/// Every way to acquire gives [`Error::EmptyPool`](crate::Error::EmptyPool) at once if the capacity is zero.
+/// Every way to acquire gives [`Error::EmptyPool`](crate::Error::EmptyPool) at once if the capacity is zero,
+/// and the device's fault if it has one.
 ///
 /// [`FixedPool`](crate::FixedPool) is the library's. A pool of your own makes its leases with [`Lease::new`], and its
-/// futures with [`Acquire::new`].
+/// futures with [`Acquire::new`], and learns of a fault from [`Reactor::check`](crate::Reactor::check).
 pub trait Pool: Send + Sync {
     /// What the pool lends.
     type Item: Send + 'static;

@@ -174,6 +174,9 @@ impl<T: Pod> Param for T {
 }
 
 /// A tuple of up to sixteen [`Param`]s, such as `(In<f32>, InOut<f32>, f32)`.
+#[diagnostic::on_unimplemented(
+    note = "a signature is a tuple of at most 16 parameters; put further scalars in one struct"
+)]
 pub trait Signature: sealed::Signature + 'static {
     /// The tuple that the CPU body gets.
     type Host<'a>;

@@ -33,7 +33,7 @@ impl<B: Backend> QueueCore<B> {
         if let Some(unused) = Arc::get_mut(&mut allocation)
             && unused.state.lock().history.records().next().is_none()
         {
-            // SAFETY: it was allocated on this stream, and nothing has accessed it.
+            // SAFETY: it was allocated on this stream, and every access to it has settled.
             unsafe { unused.block.free_on(raw) };
         }
         Err(error)

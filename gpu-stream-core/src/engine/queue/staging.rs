@@ -60,7 +60,7 @@ impl<B: Backend> Drop for DownloadSlot<B> {
 
 impl<B: Backend> QueueCore<B> {
     /// Orders, or refuses, a transfer of several slots as a whole, before any of it is submitted.
-    fn claim_whole(&self, site: Site<'_>, span: Span<'_, B>, access: Access) -> Result<()> {
+    fn submit_empty(&self, site: Site<'_>, span: Span<'_, B>, access: Access) -> Result<()> {
         self.submit(Operation { site, accesses: &[span.with_access(access)] }, |_| Ok(())).map(drop)
     }
 
@@ -69,7 +69,7 @@ impl<B: Backend> QueueCore<B> {
         if target.len <= len {
             return self.upload_slot(site, bytes, target);
         }
-        self.claim_whole(site, target, Access::Write)?;
+        self.submit_empty(site, target, Access::Write)?;
         let slots = bytes.chunks(len * target.allocation.element).zip(target.chunks(len));
         self.on_several_threads(slots, |slots| {
             for (bytes, target) in slots {
@@ -81,7 +81,7 @@ impl<B: Backend> QueueCore<B> {
 
     fn upload_slot(&self, site: Site<'_>, bytes: &[u8], target: Span<'_, B>) -> Result<()> {
         if bytes.is_empty() {
-            return self.claim_whole(site, target, Access::Write);
+            return self.submit_empty(site, target, Access::Write);
         }
         let room = self.admit(&self.stream.staging, Heap::<B>::pinned_size(bytes.len()))?;
         let block = self.device().pinned_block(bytes.len())?;
@@ -116,7 +116,7 @@ impl<B: Backend> QueueCore<B> {
             slots.iter().map(|slot| self.device().pinned_block(slot.bytes())).collect::<Result<_>>()?;
         self.within_budget(source.bytes(), WhenFull::Block, || {
             if slots.len() > 1 {
-                self.claim_whole(site, source, Access::Read)?;
+                self.submit_empty(site, source, Access::Read)?;
             }
             let started = slots.into_iter().zip(blocks).map(|(slot, block)| self.download_slot(site, slot, block));
             let started: VecDeque<_> = started.collect::<Result<_>>()?;
@@ -146,7 +146,7 @@ impl<B: Backend> QueueCore<B> {
         if source.len <= len {
             return self.download_slots(site, source)?[0].collect(bytes);
         }
-        self.claim_whole(site, source, Access::Read)?;
+        self.submit_empty(site, source, Access::Read)?;
         let slots = bytes.chunks_mut(len * source.allocation.element).zip(source.chunks(len));
         self.on_several_threads(slots, |slots| {
             // Each thread has its next slot on the way while it empties the last.

@@ -91,9 +91,9 @@ pub(crate) struct Timeline<B: Backend> {
 }
 
 /// One count in [`InFlightOps::releasing`]. A sweep waits for it, so that counters are exact afterwards.
-struct Releasing<'a, B: Backend>(&'a Timeline<B>);
+struct ReleaseInProgress<'a, B: Backend>(&'a Timeline<B>);
 
-impl<B: Backend> Drop for Releasing<'_, B> {
+impl<B: Backend> Drop for ReleaseInProgress<'_, B> {
     fn drop(&mut self) {
         self.0.in_flight.lock().releasing -= 1;
     }
@@ -227,9 +227,9 @@ impl<B: Backend> Timeline<B> {
         }
     }
 
-    fn start_releasing(&self, mut in_flight: SpinGuard<'_, InFlightOps<B>>) -> Releasing<'_, B> {
+    fn start_releasing(&self, mut in_flight: SpinGuard<'_, InFlightOps<B>>) -> ReleaseInProgress<'_, B> {
         in_flight.releasing += 1;
-        Releasing(self)
+        ReleaseInProgress(self)
     }
 
     /// Gives up on the timeline, and hands back the error.

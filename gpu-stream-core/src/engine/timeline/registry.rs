@@ -13,6 +13,7 @@ use crate::{
     sync::TokenList,
 };
 
+/// What the registry's lock guards.
 struct RegistryState<B: Backend> {
     /// Those whose queue is alive, or whose work may still run.
     timelines: BTreeMap<StreamId, Arc<Timeline<B>>>,

@@ -25,6 +25,7 @@ pub(super) struct StreamHooks<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct WaiterId(u64);
 
+/// What a pool's lock guards.
 struct PoolState<T> {
     free: VecDeque<Pooled<T>>,
     waiting: BTreeMap<WaiterId, Waker>,

@@ -11,11 +11,13 @@ use crate::{
 /// After this many entries a list lets the others have a turn.
 const TURN: usize = 64;
 
+/// An action, and the event that it waits for.
 struct Entry {
     event: Arc<dyn Event>,
     action: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
+/// What a list's lock guards.
 #[derive(Default)]
 struct ListState {
     /// Ordered by rank, then by arrival.

@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 pub(super) use forecast::Forecast;
 pub(crate) use list::CompletionList;
-use schedule::Schedule;
+use schedule::ScheduleHooks;
 pub(crate) use waiting::ReactorCore;
 pub(super) use waiting::{NextPoll, WaitTimer};
 
@@ -101,18 +101,23 @@ impl Drop for ReactorHandle {
 impl Reactor {
     /// A reactor that belongs to no device. For a device's raw streams, prefer that device's own.
     pub fn new(options: ReactorOptions) -> Self {
-        Self(Arc::new(ReactorHandle(ReactorCore::new(options, Schedule::default(), None))))
+        Self(Arc::new(ReactorHandle(ReactorCore::new(options, ScheduleHooks::default(), None))))
     }
 
     pub(crate) fn of_device<B: Backend>(options: ReactorOptions, backend: &Arc<B>) -> Self {
         // Weak, so that a lingering thread does not put off the device's teardown.
         let weak = Arc::downgrade(backend);
         let check = Box::new(move || weak.upgrade().map_or(Ok(()), |backend| backend.check()));
-        Self(Arc::new(ReactorHandle(ReactorCore::new(options, Schedule::of(&**backend), Some(check)))))
+        Self(Arc::new(ReactorHandle(ReactorCore::new(options, ScheduleHooks::of(&**backend), Some(check)))))
     }
 
     pub(crate) fn core(&self) -> &Arc<ReactorCore> {
         &self.0.0
+    }
+
+    /// The fault of this reactor's device, if it has one. A [`Pool`](crate::Pool) of your own gives it to its waiters.
+    pub fn check(&self) -> Result<()> {
+        self.core().check()
     }
 
     /// Whether any entry is pending, ready or not.

@@ -1,4 +1,4 @@
-//! The one place where core knows about the emulator's seeded schedules.
+//! All that core does differently under the emulator's seeded schedules.
 //!
 //! A GPU advances on its own. Under a seeded schedule nothing does: device work, host steps and callbacks run only on
 //! host threads that wait or poll, in an order that the seed picks. The rest of core tells this file when the program
@@ -8,10 +8,10 @@
 
 use std::{
     sync::{Arc, atomic::Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use super::{Drive, ReactorCore, worker::Worker};
+use super::{Drive, ReactorCore, WaitTimer, list::has_passed, worker::Worker};
 use crate::{
     backend::{Backend, Stepper},
     base::{Awaited, Error, Result, UserCode},
@@ -22,23 +22,26 @@ const HOST_IS_AWAY: Duration = Duration::from_secs(1);
 
 /// How a device's work advances: on its own, or through the backend's [`Stepper`].
 #[derive(Clone, Default)]
-pub(super) struct Schedule(Option<Arc<dyn Stepper>>);
+pub(super) struct ScheduleHooks(Option<Arc<dyn Stepper>>);
 
-impl Schedule {
+impl ScheduleHooks {
     pub(super) fn of(backend: &impl Backend) -> Self {
         Self(backend.stepper())
     }
 
     /// Whether work runs only while the host waits or polls.
-    pub(super) fn is_host_driven(&self) -> bool {
+    fn is_host_driven(&self) -> bool {
         self.0.is_some()
     }
 
     /// Finishes `worker`'s entries if the host blocks elsewhere, as on a channel that a callback sends to.
-    pub(super) fn run_if_host_is_away(&self, worker: &Worker, waited: Duration) {
+    ///
+    /// Says `false` if there is no schedule, and the worker's thread must poll as usual.
+    pub(super) fn takes_workers_turn(&self, worker: &Worker, waited: Duration) -> bool {
         if let Some(stepper) = self.0.as_ref().filter(|stepper| stepper.quiet_for().min(waited) >= HOST_IS_AWAY) {
             while worker.has_work() && (worker.poll_lists(None) || stepper.step()) {}
         }
+        self.is_host_driven()
     }
 }
 
@@ -65,8 +68,35 @@ impl ReactorCore {
         !self.schedule.is_host_driven()
     }
 
+    /// Whether a thread finishes entries without being asked.
+    pub(crate) fn has_worker(&self) -> bool {
+        self.options.drive == Drive::Worker && !self.schedule.is_host_driven()
+    }
+
+    /// Whether a wait is over at `deadline`. Under a schedule what can run, runs, however slow this machine is.
+    pub(super) fn is_past(&self, deadline: Option<Instant>, has_progressed: bool) -> bool {
+        !(has_progressed && self.schedule.is_host_driven()) && has_passed(deadline)
+    }
+
+    /// Advances a schedule for a pending future, which must then wake itself. `None` without one.
+    pub(super) fn advance_for_future(
+        &self,
+        call: &'static str,
+        on: Awaited,
+        timer: &mut WaitTimer,
+    ) -> Option<Result<()>> {
+        self.schedule.is_host_driven().then(|| {
+            if self.make_progress(on) {
+                *timer = WaitTimer::default();
+                return Ok(());
+            }
+            std::thread::yield_now();
+            self.detect_deadlock(call, on, timer.waited().unwrap_or_default())
+        })
+    }
+
     /// Runs one host step or one piece of device work, if there is a schedule. Says whether anything ran.
-    pub(super) fn step(&self) -> bool {
+    pub(super) fn advance_schedule(&self) -> bool {
         let is_stalling_a_stream = !matches!(UserCode::running(), None | Some(UserCode::Callback));
         let stepper = self.schedule.0.as_ref().filter(|_| !is_stalling_a_stream);
         stepper.is_some_and(|stepper| self.background.poll_lists(None) || stepper.step())
@@ -84,7 +114,11 @@ impl ReactorCore {
 
     /// For a thread that has `waited` this long with nothing to run. Work outside the library may yet end the wait.
     pub(super) fn detect_deadlock(&self, call: &'static str, on: Awaited, waited: Duration) -> Result<()> {
-        let is_external = on == Awaited::External || self.watched_external.load(Ordering::Acquire) > 0;
+        let is_external = match on {
+            Awaited::Device => false,
+            Awaited::Host => self.watched_external.load(Ordering::Acquire) > 0,
+            Awaited::External => true,
+        };
         match self.schedule.0.as_ref().filter(|_| !is_external).and_then(|stepper| stepper.deadlock(waited)) {
             Some(streams) => {
                 Err(Error::Deadlock { report: format!("the host is {call}, and nothing can run\n{streams}") })

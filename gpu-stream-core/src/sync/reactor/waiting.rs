@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    CompletionList, Drive, Forecast, ReactorOptions, Schedule, forecast::Advice, list::has_passed, worker::Worker,
+    CompletionList, Drive, Forecast, ReactorOptions, ScheduleHooks, forecast::Advice, list::has_passed, worker::Worker,
 };
 use crate::base::{Awaited, Backoff, Error, Idle, Result, UserCode};
 
@@ -20,7 +20,7 @@ pub(crate) struct ReactorCore {
     pub(super) callbacks: Arc<Worker>,
     /// Runs host steps, and watches for a fault while a lease is awaited.
     pub(super) background: Arc<Worker>,
-    pub(super) schedule: Schedule,
+    pub(super) schedule: ScheduleHooks,
     /// `None` if the reactor belongs to no device.
     fault_check: Option<FaultCheck>,
     /// Leases that are out, from pools on this reactor.
@@ -48,7 +48,7 @@ pub(crate) enum NextPoll {
 }
 
 impl ReactorCore {
-    pub(super) fn new(options: ReactorOptions, schedule: Schedule, fault_check: Option<FaultCheck>) -> Arc<Self> {
+    pub(super) fn new(options: ReactorOptions, schedule: ScheduleHooks, fault_check: Option<FaultCheck>) -> Arc<Self> {
         Arc::new(Self {
             callbacks: Worker::new("gpu-stream", options.drive, options.idle, schedule.clone()),
             // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
@@ -79,11 +79,6 @@ impl ReactorCore {
         self.fault_check.is_some()
     }
 
-    /// Whether a thread finishes entries without being asked.
-    pub(crate) fn has_worker(&self) -> bool {
-        self.options.drive == Drive::Worker && !self.schedule.is_host_driven()
-    }
-
     pub(crate) fn report_panic(&self, error: Error) {
         self.callbacks.report_panic(error);
     }
@@ -108,16 +103,13 @@ impl ReactorCore {
                 outcome => break outcome,
             }
             let backoff = backoff.get_or_insert_with(|| Backoff::new(self.options.idle));
-            if self.make_progress(on) {
+            let has_progressed = self.make_progress(on);
+            if has_progressed {
                 backoff.restart();
-                // A timeout must not depend on how fast this machine runs the device's work.
-                if self.schedule.is_host_driven() {
-                    continue;
-                }
             } else if deadline.is_none() {
                 self.detect_deadlock(call, on, backoff.waited())?;
             }
-            if has_passed(deadline) {
+            if self.is_past(deadline, has_progressed) {
                 break ready();
             }
             backoff.pause();
@@ -147,14 +139,8 @@ impl ReactorCore {
         UserCode::permit(call, on)?;
         let now = Instant::now();
         let waited = now - *timer.0.get_or_insert(now);
-        if self.schedule.is_host_driven() {
-            if self.make_progress(on) {
-                timer.0 = None;
-            } else {
-                self.detect_deadlock(call, on, waited)?;
-                std::thread::yield_now();
-            }
-            return Ok(NextPoll::Now);
+        if let Some(advanced) = self.advance_for_future(call, on, timer) {
+            return advanced.map(|()| NextPoll::Now);
         }
         if UserCode::running().is_some() {
             // The worker may be this very thread, under an executor that the user's code started.
@@ -177,13 +163,13 @@ impl ReactorCore {
 
     /// Repeats `finish_ready` while it finishes entries, until `deadline`.
     pub(in crate::sync) fn reap(&self, deadline: Instant, finish_ready: impl Fn(Option<Instant>) -> bool) {
-        self.step();
+        self.advance_schedule();
         while finish_ready(Some(deadline)) && !has_passed(Some(deadline)) {}
     }
 
     /// Does a piece of the work that no other thread will do. Says whether anything happened.
     pub(super) fn make_progress(&self, on: Awaited) -> bool {
-        let has_stepped = self.step();
+        let has_stepped = self.advance_schedule();
         let needs_callbacks = on != Awaited::Device;
         let runs_callbacks = match self.options.drive {
             _ if UserCode::running().is_some() => false,

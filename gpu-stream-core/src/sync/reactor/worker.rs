@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Drive, Schedule,
+    Drive, ScheduleHooks,
     list::{CompletionList, has_passed},
 };
 use crate::base::{
@@ -32,6 +32,7 @@ enum ThreadState {
     Asleep,
 }
 
+/// What a worker's lock guards.
 struct WorkerState {
     lists: VecDeque<Arc<CompletionList>>,
     drive: Drive,
@@ -47,7 +48,7 @@ struct WorkerState {
 pub(super) struct Worker {
     name: &'static str,
     idle: Idle,
-    schedule: Schedule,
+    schedule: ScheduleHooks,
     /// Entries whose action has not returned.
     pending: AtomicUsize,
     state: Mutex<WorkerState>,
@@ -55,7 +56,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(name: &'static str, drive: Drive, idle: Idle, schedule: Schedule) -> Arc<Self> {
+    pub(super) fn new(name: &'static str, drive: Drive, idle: Idle, schedule: ScheduleHooks) -> Arc<Self> {
         let state = WorkerState {
             lists: VecDeque::new(),
             drive,
@@ -189,8 +190,7 @@ impl Worker {
     fn run(&self) {
         let mut backoff = Backoff::new(self.idle);
         loop {
-            let sleep = if self.schedule.is_host_driven() {
-                self.schedule.run_if_host_is_away(self, backoff.waited());
+            let sleep = if self.schedule.takes_workers_turn(self, backoff.waited()) {
                 Some(LINGER)
             } else if self.poll_lists(None) {
                 backoff.restart();

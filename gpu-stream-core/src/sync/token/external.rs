@@ -1,55 +1,69 @@
 //! A token of the user's own, as an event that a completion list can poll.
 
-use std::sync::Arc;
+use std::thread::ThreadId;
 
 use crate::{
-    base::{Result, UserCode, contain, contain_and_warn, locks::Mutex, poll_until},
+    base::{
+        Result, UserCode, contain, contain_and_warn,
+        locks::{Mutex, thread},
+        poll_until,
+    },
     traits::{Event, SyncToken},
 };
 
-#[derive(Clone)]
-enum State {
-    Pending(Arc<dyn SyncToken>),
+enum ExternalState {
+    Pending(Box<dyn SyncToken>),
+    /// This thread has taken the token out, to call it under no lock.
+    Polling(ThreadId),
+    /// The token has been synchronized and dropped.
     Done(Result<()>),
 }
 
-/// It keeps the first outcome, and drops the user's token then. The user's code runs under no lock.
-pub(super) struct ExternalToken(Mutex<State>);
+/// One thread at a time calls the user's token, as an MPI request demands.
+pub(super) struct ExternalToken(Mutex<ExternalState>);
 
 impl ExternalToken {
     pub(super) fn new(token: impl SyncToken + 'static) -> Self {
-        Self(Mutex::new(State::Pending(Arc::new(token))))
+        Self(Mutex::new(ExternalState::Pending(Box::new(token))))
     }
 
-    /// Keeps `outcome` unless another thread was first, and gives the one that is kept.
-    fn finish(&self, outcome: Result<()>) -> Result<()> {
-        let mut state = self.0.lock();
-        if let State::Done(first) = &*state {
-            return first.clone();
-        }
-        // The caller has another reference, so this does not drop the user's token.
-        *state = State::Done(outcome.clone());
-        outcome
+    fn poll(&self, token: Box<dyn SyncToken>) -> Result<bool> {
+        let polled = contain(|| match token.is_done() {
+            Ok(false) => Ok(false),
+            // Only a synchronize promises that the token has released what it holds.
+            polled => polled.and(token.synchronize()).map(|()| true),
+        });
+        let polled = polled.and_then(|polled| polled);
+        let next = if matches!(polled, Ok(false)) {
+            ExternalState::Pending(token)
+        } else {
+            contain_and_warn("the drop of a wrapped token", || drop(token));
+            ExternalState::Done(polled.clone().map(drop))
+        };
+        *self.0.lock() = next;
+        polled
     }
 }
 
 impl Event for ExternalToken {
     fn is_done(&self) -> Result<bool> {
-        let state = self.0.lock().clone();
-        let token = match state {
-            State::Pending(token) => token,
-            State::Done(outcome) => return outcome.map(|()| true),
-        };
-        UserCode::Callback.run(|| {
-            let poll = || match token.is_done() {
-                Ok(false) => None,
-                // Only a synchronize promises that the token has released what it holds.
-                polled => Some(polled.and(token.synchronize())),
-            };
-            let outcome = contain(poll).unwrap_or_else(|panic| Some(Err(panic))).map(|outcome| self.finish(outcome));
-            contain_and_warn("the drop of a wrapped token", || drop(token));
-            outcome.map_or(Ok(false), |outcome| outcome.map(|()| true))
-        })
+        let this_thread = std::thread::current().id();
+        loop {
+            let mut state = self.0.lock();
+            match &*state {
+                ExternalState::Done(outcome) => return outcome.clone().map(|()| true),
+                ExternalState::Polling(thread) if *thread == this_thread => return Ok(false),
+                // The other thread's poll does not block, but its answer may be older than this call.
+                ExternalState::Polling(_) => drop(state),
+                ExternalState::Pending(_) => {
+                    let taken = std::mem::replace(&mut *state, ExternalState::Polling(this_thread));
+                    drop(state);
+                    let ExternalState::Pending(token) = taken else { unreachable!("it was matched just now") };
+                    return UserCode::Callback.run(|| self.poll(token));
+                }
+            }
+            thread::yield_now();
+        }
     }
 
     fn synchronize(&self) -> Result<()> {

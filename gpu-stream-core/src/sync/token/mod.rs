@@ -110,7 +110,11 @@ impl Token {
     ///
     /// Whoever waits for the result calls `token`'s [`is_done`](SyncToken::is_done), and so does `reactor` where no
     /// thread of the program would. Once that says yes or fails, `token` is synchronized and dropped, and not before.
-    /// These calls count as a callback, and their panic is the outcome. A `Token` itself needs no wrapping.
+    /// These calls come one at a time and count as a callback, and their panic is the outcome.
+    ///
+    /// A token's works are polled in order, its own first. So make `token` the parent if it advances only when polled.
+    /// If it asks one of the library's events, it should `peek`: an `is_done` that says yes would observe work at a
+    /// moment that depends on timing. A `Token` itself needs no wrapping.
     ///
     /// ```
     /// # use std::task::{Context, Poll};
@@ -126,7 +130,7 @@ impl Token {
     /// # let device = Device::<Cpu>::open(0)?;
     /// let queue = device.queue("compute")?;
     /// let _interior = queue.zeros::<f32>(1024)?;
-    /// let both = queue.token()?.with_child(Token::wrap(start_send(), device.reactor()));
+    /// let both = Token::wrap(start_send(), device.reactor()).with_child(queue.token()?);
     /// pollster::block_on(both)?;
     /// # Result::<()>::Ok(())
     /// ```
@@ -155,7 +159,7 @@ impl Token {
         self
     }
 
-    /// HeldResources an access guard, such as an owned host guard or a lock's. Guards are released first.
+    /// Holds an access guard, such as an owned host guard or a lock's. Guards are released first.
     pub fn hold_guard(&self, guard: impl Send + 'static) {
         self.core.hold(|held| held.guards.push(Box::new(guard)));
     }
@@ -188,11 +192,11 @@ impl Token {
     }
 
     fn advance(&self) -> Progress {
-        match self.core.advance() {
+        match self.core.advance(Work::peek) {
             Progress::Waiting(index) if index > 0 && self.core.outcome_so_far().is_err() => {
                 // The work before has failed, which ends the host steps behind it.
                 self.core.works[index - 1].wait_ended();
-                self.core.advance()
+                self.core.advance(Work::peek)
             }
             progress => progress,
         }
@@ -286,7 +290,7 @@ impl fmt::Display for Token {
             Origin::External => write!(f, "token for external work: ").map(|()| 1),
             Origin::Finished => write!(f, "token for finished work: ").map(|()| 0),
         }?;
-        match (self.core.first_unfinished(), self.core.outcome_so_far()) {
+        match (self.core.first_unfinished(Work::peek_unless_external), self.core.outcome_so_far()) {
             (Some(_), _) => write!(f, "running"),
             (None, Err(error)) => write!(f, "failed ({error})"),
             (None, Ok(())) if self.is_synchronized() => write!(f, "synchronized"),

@@ -33,6 +33,7 @@ pub(super) struct TokenCore {
     state: Mutex<TokenState>,
 }
 
+/// What a token's lock guards.
 struct TokenState {
     /// How many works have an outcome.
     finished_works: usize,
@@ -108,10 +109,10 @@ impl TokenCore {
     }
 
     /// Polls the works. `None` once all have an outcome, else the index of the first without one.
-    pub(super) fn first_unfinished(&self) -> Option<usize> {
+    pub(super) fn first_unfinished(&self, peek: fn(&Work) -> Result<bool>) -> Option<usize> {
         loop {
             let index = self.state.lock().finished_works;
-            match self.works.get(index)?.peek() {
+            match peek(self.works.get(index)?) {
                 Ok(false) => return Some(index),
                 polled => self.note_outcome(index, polled.map(drop)),
             }
@@ -124,8 +125,8 @@ impl TokenCore {
     }
 
     /// Goes as far as it can without blocking.
-    pub(super) fn advance(&self) -> Progress {
-        if let Some(index) = self.first_unfinished() {
+    pub(super) fn advance(&self, peek: fn(&Work) -> Result<bool>) -> Progress {
+        if let Some(index) = self.first_unfinished(peek) {
             return Progress::Waiting(index);
         }
         let mut state = self.state.lock();
@@ -167,7 +168,7 @@ impl TokenCore {
     }
 
     fn watch_next(self: &Arc<Self>) {
-        while let Progress::Waiting(index) = self.advance() {
+        while let Progress::Waiting(index) = self.advance(Work::peek_unless_external) {
             let core = self.clone();
             let then = move |outcome| {
                 core.note_outcome(index, outcome);

@@ -8,7 +8,7 @@ use std::{
 
 use super::HostTask;
 use crate::{
-    base::{Awaited, Result, UserCode},
+    base::{Awaited, Result, UserCode, contain_and_warn},
     sync::reactor::{CompletionList, Forecast, NextPoll, ReactorCore, WaitTimer},
     traits::Event,
 };
@@ -60,6 +60,11 @@ impl Work {
             Self::Polled { event, .. } => event.peek(),
             Self::Host(task) => task.peek(),
         }
+    }
+
+    /// `peek` for a caller that does not speak for the program, and so must not call a user's token.
+    pub(super) fn peek_unless_external(&self) -> Result<bool> {
+        if self.is_external() { Ok(false) } else { self.peek() }
     }
 
     pub(super) fn is_external(&self) -> bool {
@@ -128,8 +133,8 @@ impl Work {
                 let reactor = list.reactor.clone();
                 reactor.watched_external.fetch_add(1, Ordering::AcqRel);
                 list.entries.insert(*rank, event.clone(), move |outcome| {
+                    contain_and_warn("a waker", || then(outcome));
                     reactor.watched_external.fetch_sub(1, Ordering::AcqRel);
-                    then(outcome);
                 });
             }
             Self::Polled { event, rank, list } => list.entries.insert(*rank, event.clone(), then),
