@@ -67,7 +67,7 @@ cfg_if::cfg_if! {
 pub mod backend {
     pub use gpu_stream_core::backend::{
         ALIGNMENT, Address, Attempt, Backend, Backoff, DeviceInfo, HostBody, KernelCode, KernelLimits, ParamKind,
-        Passing, Region, Stepper, Word, contain, poll_until,
+        Passing, Region, Stepper, Word, as_kernel_body, contain, permit_blocking, poll_until,
     };
 }
 

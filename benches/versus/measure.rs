@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gpu_stream::{Error, Result};
 
 /// Each row's name, and the ratios that it must meet and aims for.
-const TARGETS: [(&str, f64, f64); 18] = [
+const TARGETS: [(&str, f64, f64); 19] = [
     ("launch", 1.20, 1.08),
     ("launch-cudarc", 0.80, 0.68),
     ("ping-pong", 1.15, 1.05),
@@ -14,8 +14,9 @@ const TARGETS: [(&str, f64, f64); 18] = [
     ("threads", 1.30, 1.10),
     ("notify", 0.35, 0.20),
     ("await-empty", 1.15, 1.05),
-    ("await-2ms", 1.06, 1.02),
-    ("await-2ms-cpu", 0.20, 0.08),
+    ("await-irregular", 1.08, 1.03),
+    ("await-irregular-cpu", 0.20, 0.10),
+    ("sync-short", 1.05, 1.01),
     ("overlap", 1.03, 1.00),
     ("upload", 0.25, 0.15),
     ("download", 0.35, 0.20),
@@ -61,7 +62,7 @@ impl Bench {
         }
         if matches!(format, Format::Table) {
             println!(
-                "{:14} {:>12} {:>12} {:>7} {:>15} {:>5} {:>5}",
+                "{:19} {:>12} {:>12} {:>7} {:>15} {:>5} {:>5}",
                 "name", "ours", "baseline", "ratio", "quartiles", "must", "aim"
             );
         }
@@ -128,7 +129,7 @@ impl Bench {
                 let verdict = target.map_or(String::new(), |(_, must, aim)| {
                     format!(" {must:5.2} {aim:5.2}{}", if ratio > *must { "  MISSED" } else { "" })
                 });
-                println!("{name:14} {ours:9.2} us {baseline:9.2} us {ratio:7.3} {low:7.3}-{high:<7.3}{verdict}");
+                println!("{name:19} {ours:9.2} us {baseline:9.2} us {ratio:7.3} {low:7.3}-{high:<7.3}{verdict}");
             }
         }
     }

@@ -95,7 +95,7 @@ fn every_way_to_reach_a_later_layer_is_found() {
 fn names_the_stepper(code: TokenStream) -> bool {
     code.into_iter().any(|token| match token {
         TokenTree::Ident(name) => {
-            ["stepper", "seed", "host_driven"].iter().any(|word| name.to_string().to_lowercase().contains(word))
+            ["stepper", "seeded", "host_driven"].iter().any(|word| name.to_string().to_lowercase().contains(word))
         }
         TokenTree::Group(group) => names_the_stepper(group.stream()),
         _ => false,

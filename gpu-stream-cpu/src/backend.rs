@@ -1,6 +1,10 @@
 //! The emulator as a [`Backend`].
 
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::{Arc, atomic::Ordering},
+};
 
 use gpu_stream_core::{
     Access, Backend, Error, EventKind, Grid, Place, Result, StreamOptions,
@@ -9,7 +13,7 @@ use gpu_stream_core::{
 
 use crate::{
     CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions, device::DeviceState, memory::ByteAccess, runner::Item,
-    work::Work,
+    stream::MOST_QUEUED, work::Work,
 };
 
 /// The most that any current card allows, so that the emulator refuses no launch that a GPU would take.
@@ -55,12 +59,12 @@ impl Cpu {
         self.device.memory.set_cap(place, bytes);
     }
 
-    fn allocate(&self, place: Place, bytes: usize, attempt: Attempt) -> Result<Address> {
+    fn allocate(&self, place: Place, bytes: usize, attempt: Attempt, stream: Option<&CpuStream>) -> Result<Address> {
         self.check()?;
         if self.device.injection.fails_allocation(attempt) {
             return Err(Error::OutOfMemory { place, bytes });
         }
-        self.device.memory.alloc(place, bytes)
+        self.device.memory.alloc(place, bytes, stream.map(|stream| &stream.0))
     }
 
     fn release(&self, address: Address) {
@@ -110,6 +114,7 @@ unsafe impl Backend for Cpu {
 
     fn hold(&self, stream: &CpuStream, gate: &CpuGate) -> Result<()> {
         stream.0.device.owns(&gate.device, "gate")?;
+        gate.note_hold();
         stream.enqueue(Some(Item::Hold(gate.state.clone()))).map(drop)
     }
 
@@ -117,8 +122,8 @@ unsafe impl Backend for Cpu {
         gate.open();
     }
 
-    fn alloc(&self, _stream: &CpuStream, bytes: usize, attempt: Attempt) -> Result<Address> {
-        self.allocate(Place::Device, bytes, attempt)
+    fn alloc(&self, stream: &CpuStream, bytes: usize, attempt: Attempt) -> Result<Address> {
+        self.allocate(Place::Device, bytes, attempt, Some(stream))
     }
 
     unsafe fn free(&self, stream: Option<&CpuStream>, address: Address, bytes: usize) {
@@ -130,7 +135,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn alloc_pinned(&self, bytes: usize, attempt: Attempt) -> Result<Address> {
-        self.allocate(Place::Pinned, bytes, attempt)
+        self.allocate(Place::Pinned, bytes, attempt, None)
     }
 
     unsafe fn free_pinned(&self, address: Address, bytes: usize) {
@@ -173,12 +178,20 @@ unsafe impl Backend for Cpu {
         match *graph {}
     }
 
+    fn stream_depth(&self) -> usize {
+        MOST_QUEUED as usize
+    }
+
+    fn is_any_gate_shut(&self) -> bool {
+        self.device.shut_gates.load(Ordering::SeqCst) > 0
+    }
+
     fn stepper(&self) -> Option<Arc<dyn Stepper>> {
         self.device.scheduler.stepper()
     }
 
     fn begin_host_access(&self, address: Address, bytes: usize, access: Access) -> Result<()> {
-        self.device.memory.enter(&[ByteAccess::new(address, bytes, access)]).map_err(|cause| {
+        self.device.memory.enter_on_host(&ByteAccess::new(address, bytes, access)).map_err(|cause| {
             let cause = format!("{cause}, on the host");
             self.device.raise_from_host(cause.clone());
             // Not yet a `Fault`: the work that the host ran into may still be running.
@@ -187,7 +200,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
-        self.device.memory.leave(&[ByteAccess::new(address, bytes, access)]);
+        self.device.memory.leave_on_host(&ByteAccess::new(address, bytes, access));
     }
 }
 

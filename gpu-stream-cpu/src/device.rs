@@ -11,7 +11,10 @@ use std::{
     },
 };
 
-use gpu_stream_core::{Error, PriorityRange, Result, StreamId, backend::DeviceInfo};
+use gpu_stream_core::{
+    Error, PriorityRange, Result, StreamId,
+    backend::{DeviceInfo, Process, is_bookkeeping},
+};
 
 use crate::{EmulatorOptions, injection::Injection, lock, memory::Memory, runner::StreamState, schedule::Scheduler};
 
@@ -32,6 +35,10 @@ pub(crate) struct DeviceState {
     raised: AtomicBool,
     /// All work has stopped too, so calls report the fault.
     shown: AtomicBool,
+    was_returned: AtomicBool,
+    process: Process,
+    /// How many gates of the whole emulator are shut and have been held at.
+    pub(crate) shut_gates: Arc<AtomicUsize>,
     /// How many pieces of work are running.
     running: AtomicUsize,
 }
@@ -44,7 +51,12 @@ pub(crate) struct LegacyStreams {
 }
 
 impl DeviceState {
-    pub(crate) fn new(ordinal: usize, options: &EmulatorOptions, scheduler: &Arc<Scheduler>) -> Arc<Self> {
+    pub(crate) fn new(
+        ordinal: usize,
+        options: &EmulatorOptions,
+        scheduler: &Arc<Scheduler>,
+        shut_gates: &Arc<AtomicUsize>,
+    ) -> Arc<Self> {
         let device = Arc::new(Self {
             info: DeviceInfo::new(ordinal, "CPU emulator".to_owned(), options.memory, PRIORITIES),
             scheduler: scheduler.clone(),
@@ -55,18 +67,37 @@ impl DeviceState {
             cause: OnceLock::new(),
             raised: AtomicBool::new(false),
             shown: AtomicBool::new(false),
+            was_returned: AtomicBool::new(false),
+            process: Process::current(),
+            shut_gates: shut_gates.clone(),
             running: AtomicUsize::new(0),
         });
         scheduler.add_device(&device);
         device
     }
 
+    /// The device's fault, for a caller that may pass it on to the program.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        match self.cause.get() {
-            Some(cause) if self.shown.load(SeqCst) => Err(Error::Fault { cause: cause.clone() }),
-            _ => Ok(()),
-        }
+        self.process.check()?;
+        self.fault().map_or(Ok(()), |cause| Err(self.returned(cause)))
+    }
+
+    #[cold]
+    fn returned(&self, cause: &str) -> Error {
+        self.was_returned.fetch_or(!is_bookkeeping(), SeqCst);
+        Error::Fault { cause: cause.to_owned() }
+    }
+
+    /// The cause of the device's fault.
+    #[inline]
+    pub(crate) fn fault(&self) -> Option<&str> {
+        self.cause.get().filter(|_| self.shown.load(SeqCst)).map(String::as_str)
+    }
+
+    /// Whether some call has given the program this device's fault.
+    pub(crate) fn has_returned_fault(&self) -> bool {
+        self.was_returned.load(SeqCst)
     }
 
     pub(crate) fn owns(self: &Arc<Self>, owner: &Arc<Self>, what: &'static str) -> Result<()> {

@@ -13,7 +13,7 @@ pub enum Schedule {
     /// As soon as it can, with streams in parallel on a rayon pool.
     #[default]
     Parallel,
-    /// Only while the host waits or polls, on that thread, in an order that the seed picks.
+    /// Only while the host waits or polls, one piece at a time, in an order that the seed picks.
     Seeded(u64),
 }
 
@@ -25,7 +25,7 @@ pub struct EmulatorOptions {
     pub schedule: Schedule,
     /// How many devices there are; 4 by default.
     pub devices: usize,
-    /// The threads of the parallel schedule; by default as many as rayon picks.
+    /// How many streams run at once, and about how many threads a kernel's rayon jobs get. By default as rayon picks.
     pub threads: Option<NonZeroUsize>,
     /// The bytes of device memory that each device has; 8 GiB by default. It may have as much pinned.
     pub memory: usize,
@@ -93,16 +93,18 @@ impl From<Schedule> for EmulatorOptions {
 /// ```
 #[derive(Clone)]
 pub struct Emulator {
-    devices: Arc<[Arc<DeviceState>]>,
+    pub(crate) devices: Arc<[Arc<DeviceState>]>,
 }
 
 impl Emulator {
     /// A new machine, from [`EmulatorOptions`] or from a [`Schedule`].
     pub fn new(options: impl Into<EmulatorOptions>) -> Result<Self> {
         let options = options.into();
-        let scheduler = Scheduler::new(&options)?;
+        let (scheduler, shut_gates) = (Scheduler::new(&options)?, Arc::default());
         Ok(Self {
-            devices: (0..options.devices).map(|ordinal| DeviceState::new(ordinal, &options, &scheduler)).collect(),
+            devices: (0..options.devices)
+                .map(|ordinal| DeviceState::new(ordinal, &options, &scheduler, &shut_gates))
+                .collect(),
         })
     }
 

@@ -26,12 +26,21 @@ impl CpuEvent {
         device.check().map(|()| Self { device: device.clone(), kind, record: Mutex::default() })
     }
 
+    /// `enqueue` gives the point's count. It runs under the lock, so that of two threads' records the later one stays.
     #[inline]
-    pub(crate) fn set(&self, stream: &Arc<StreamState>, count: u64, time: Option<Time>) {
-        match &mut *lock(&self.record) {
+    pub(crate) fn set(
+        &self,
+        stream: &Arc<StreamState>,
+        time: Option<Time>,
+        enqueue: impl FnOnce() -> Result<u64>,
+    ) -> Result<()> {
+        let mut record = lock(&self.record);
+        let count = enqueue()?;
+        match &mut *record {
             Some((point, old_time)) if Arc::ptr_eq(&point.stream, stream) => (point.count, *old_time) = (count, time),
             record => *record = Some((Point { stream: stream.clone(), count }, time)),
         }
+        Ok(())
     }
 
     pub(crate) fn point(&self) -> Option<Point> {

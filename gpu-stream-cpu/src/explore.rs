@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-use gpu_stream_core::{Backend, Device, DeviceOptions, Error, Result, backend::contain};
+use gpu_stream_core::{
+    Device, DeviceOptions, Error, Result,
+    backend::{DeviceAudit, Stepper, contain},
+};
 
-use crate::{Cpu, Emulator, EmulatorOptions, Schedule};
+use crate::{Cpu, Emulator, EmulatorOptions, Schedule, schedule::Seeded};
 
 /// The environment variable that makes [`explore`] run one seed in place of those it was given.
 pub const SEED_VARIABLE: &str = "GPU_STREAM_SEED";
@@ -57,7 +60,8 @@ impl sealed::Outcome for Result<()> {
 pub struct Failure {
     /// The seed; `None` if [`SEED_VARIABLE`] does not hold one.
     pub seed: Option<u64>,
-    /// The test's error; its panic or a callback's; a fault or deadlock in the work it left; or a leak.
+    /// The test's error; its panic or a callback's; a fault that no call gave it; a deadlock in the work it left; or a
+    /// leak. Each counts on any device of the emulator.
     pub error: Error,
 }
 
@@ -138,35 +142,44 @@ impl Explorer {
 
     fn run_seed<R: Outcome>(&self, seed: u64, test: &mut impl FnMut(&Device<Cpu>) -> R) -> Result<()> {
         let emulator = Emulator::new(self.emulator.clone().schedule(Schedule::Seeded(seed)))?;
-        let device = Device::new(emulator.open(0)?, self.device.clone());
-        contain(|| test(&device).into_result())??;
-        // A fault that showed during the test was the test's to judge.
-        let has_faulted = device.backend().check().is_err();
-        device.reactor().synchronize()?;
-        if !has_faulted {
-            device.synchronize()?;
+        let backend = emulator.open(0)?;
+        let scheduler = backend.device.scheduler.clone();
+        let seeded = scheduler.seeded().expect("the schedule is seeded");
+        seeded.take_audits(true);
+        let device = Device::new(backend, self.device.clone());
+        let outcome = contain(|| test(&device).into_result()).and_then(|outcome| outcome);
+        let verdict = outcome.and_then(|()| self.check_what_is_left(&emulator, seeded));
+        seeded.take_audits(false);
+        verdict
+    }
+
+    /// Runs what the test left on any device of the emulator, and fails for what the test has not been told of.
+    fn check_what_is_left(&self, emulator: &Emulator, seeded: &Seeded) -> Result<()> {
+        // A fault that a call has returned was the test's to judge.
+        let unjudged: Vec<_> = emulator.devices.iter().filter(|device| !device.has_returned_fault()).collect();
+        let mut audits = Vec::new();
+        // Callbacks may open more devices.
+        for opened in std::iter::repeat_with(|| seeded.take_audits(true)).take_while(|opened| !opened.is_empty()) {
+            opened.iter().try_for_each(|audit| audit.finish_callbacks())?;
+            audits.extend(opened);
         }
-        // A stream that is left ready, as after a last wait, would keep the emulator for good.
-        while device.backend().stepper().is_some_and(|stepper| stepper.step()) {}
-        if let Some(panic) = device.reactor().take_panics().into_iter().next() {
+        let finished: Vec<_> = audits.iter().map(|audit| audit.finish_work()).collect();
+        // Dropped devices have work too. And a stream that is left ready would keep the emulator for good.
+        while seeded.step() {}
+        unjudged.iter().try_for_each(|device| device.check())?;
+        finished.into_iter().filter(|outcome| !matches!(outcome, Err(Error::Fault { .. }))).collect::<Result<()>>()?;
+        if let Some(panic) = audits.iter().flat_map(|audit| audit.take_panics()).next() {
             return Err(panic);
         }
         match self.leaks {
             Leaks::Allowed => Ok(()),
-            Leaks::Denied => report_leaks(&device),
+            Leaks::Denied => audits.iter().try_for_each(|audit| report_leaks(audit.as_ref())),
         }
     }
 }
 
-fn report_leaks(device: &Device<Cpu>) -> Result<()> {
-    let counters = device.counters();
-    let held = [
-        ("leases", counters.held_leases),
-        ("events", counters.held_events),
-        ("bytes of device memory", counters.device_bytes),
-        ("bytes of pinned memory", counters.pinned_bytes),
-    ];
-    let held: Vec<_> =
-        held.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect();
+fn report_leaks(audit: &dyn DeviceAudit) -> Result<()> {
+    let held = audit.held().into_iter().filter(|(_, count)| *count > 0);
+    let held: Vec<_> = held.map(|(what, count)| format!("{what}: {count}")).collect();
     if held.is_empty() { Ok(()) } else { Err(Error::other(format!("still held at the end: {}", held.join(", ")))) }
 }

@@ -8,17 +8,17 @@ use std::{
     collections::BTreeMap,
     ops::Range,
     sync::{
-        Mutex,
+        Arc, Mutex, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use gpu_stream_core::{
     Access, Error, Place, Result,
-    backend::{ALIGNMENT, Address},
+    backend::{ALIGNMENT, AccessSet, Address},
 };
 
-use crate::lock;
+use crate::{lock, runner::StreamState};
 
 /// New memory starts with this much junk, so that a missing write shows. More would cost a pass over it.
 const POISONED: usize = 4096;
@@ -36,6 +36,10 @@ impl ByteAccess {
         Self { bytes: address.0..address.offset(bytes).0, kind }
     }
 
+    fn range(&self) -> Range<usize> {
+        self.bytes.start as usize..self.bytes.end as usize
+    }
+
     fn conflicts_with(&self, other: &Self) -> bool {
         self.kind.conflicts_with(other.kind) && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
     }
@@ -45,13 +49,24 @@ impl ByteAccess {
 struct Block {
     address: Address,
     layout: Layout,
+    /// Those of the device, which are as few as its threads.
     running: Vec<ByteAccess>,
+    /// Those of the host's guards, which may be many.
+    on_host: AccessSet<()>,
+    /// Memory that is allocated in stream order exists only once that stream has completed this many items.
+    exists_from: Option<(Weak<StreamState>, u64)>,
+}
+
+impl Block {
+    fn is_in_use(&self) -> bool {
+        !self.running.is_empty() || !self.on_host.is_empty()
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         // Only the host, through a guard that was forgotten, can still be here.
-        if self.running.is_empty() {
+        if !self.is_in_use() {
             // SAFETY: `Memory::alloc` got this address for this layout, and no access to it is running or can begin.
             unsafe { std::alloc::dealloc(self.address.as_ptr(), self.layout) };
         }
@@ -67,18 +82,25 @@ impl Blocks {
         (access.bytes.end <= block.address.offset(block.layout.size()).0).then_some(block)
     }
 
-    fn enter(&mut self, access: &ByteAccess) -> Result<(), String> {
+    /// The block for `access`, if it may begin now.
+    fn admit(&mut self, access: &ByteAccess) -> Result<&mut Block, String> {
+        let kind = access.kind;
         let block = self
             .containing(access)
-            .ok_or_else(|| format!("tripwire: a {:?} access to memory that is not allocated", access.kind))?;
-        if let Some(other) = block.running.iter().find(|other| other.conflicts_with(access)) {
-            return Err(format!(
-                "tripwire: a {:?} and a {:?} access to the same memory ran at once",
-                other.kind, access.kind
-            ));
+            .ok_or_else(|| format!("tripwire: a {kind:?} access to memory that is not allocated"))?;
+        block.exists_from.take_if(|(stream, count)| stream.upgrade().is_none_or(|stream| stream.completed() >= *count));
+        if block.exists_from.is_some() {
+            return Err(format!("tripwire: a {kind:?} access to memory whose stream has yet to allocate it"));
         }
-        block.running.push(access.clone());
-        Ok(())
+        let on_device = block.running.iter().find(|other| other.conflicts_with(access)).map(|other| other.kind);
+        match on_device.or_else(|| Some(block.on_host.conflict(&access.range(), kind)?.0)) {
+            Some(other) => Err(format!("tripwire: a {other:?} and a {kind:?} access to the same memory ran at once")),
+            None => Ok(block),
+        }
+    }
+
+    fn enter(&mut self, access: &ByteAccess) -> Result<(), String> {
+        self.admit(access).map(|block| block.running.push(access.clone()))
     }
 
     fn leave(&mut self, access: &ByteAccess) {
@@ -121,7 +143,7 @@ impl Memory {
         self.quota(place).cap.store(bytes, Relaxed);
     }
 
-    pub(crate) fn alloc(&self, place: Place, bytes: usize) -> Result<Address> {
+    pub(crate) fn alloc(&self, place: Place, bytes: usize, stream: Option<&Arc<StreamState>>) -> Result<Address> {
         let refusal = || Error::OutOfMemory { place, bytes };
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refusal())?;
         let Quota { used, cap } = self.quota(place);
@@ -136,7 +158,11 @@ impl Memory {
         // SAFETY: the new allocation has `bytes`.
         unsafe { pointer.write_bytes(0xCD, bytes.min(POISONED)) };
         let address = Address::of(pointer);
-        lock(&self.blocks).0.insert(address.0, Block { address, layout, running: Vec::new() });
+        let exists_from = stream.map(|stream| (Arc::downgrade(stream), stream.submitted()));
+        lock(&self.blocks).0.insert(
+            address.0,
+            Block { address, layout, running: Vec::new(), on_host: AccessSet::default(), exists_from },
+        );
         Ok(address)
     }
 
@@ -149,8 +175,18 @@ impl Memory {
         let block = lock(&self.blocks).0.remove(&address.0);
         match block {
             None => Err("tripwire: memory that is not allocated was freed".to_owned()),
-            Some(block) if block.running.is_empty() => Ok(()),
+            Some(block) if !block.is_in_use() => Ok(()),
             Some(_) => Err("tripwire: memory was freed under an access that still runs".to_owned()),
+        }
+    }
+
+    pub(crate) fn enter_on_host(&self, access: &ByteAccess) -> Result<(), String> {
+        lock(&self.blocks).admit(access).map(|block| block.on_host.insert(&access.range(), access.kind, ()))
+    }
+
+    pub(crate) fn leave_on_host(&self, access: &ByteAccess) {
+        if let Some(block) = lock(&self.blocks).containing(access) {
+            block.on_host.remove(&access.range(), access.kind, ());
         }
     }
 

@@ -13,7 +13,7 @@ use std::{
     },
 };
 
-use gpu_stream_core::{Error, Result, StreamId, StreamKind, StreamOptions, backend::contain};
+use gpu_stream_core::{Result, StreamId, StreamKind, StreamOptions, backend::contain};
 
 use crate::{device::DeviceState, gate::GateState, lock, work::Work};
 
@@ -53,7 +53,7 @@ impl Point {
         if self.is_reached() {
             return Ok(false);
         }
-        if let Err(Error::Fault { cause }) = self.stream.device.check() {
+        if let Some(cause) = self.stream.device.fault() {
             return Err(format!("it waited for device {}, where {cause}", self.stream.device.info.ordinal));
         }
         waiters.push((self.count, waiter.clone()));
@@ -101,6 +101,7 @@ pub(crate) struct StreamState {
     pub(crate) name: String,
     pub(crate) kind: StreamKind,
     pub(crate) priority: i32,
+    pub(crate) is_throttled_by_core: bool,
     pub(crate) device: Arc<DeviceState>,
     inbox: CachePadded<Mutex<Inbox>>,
     submitted: CachePadded<AtomicU64>,
@@ -121,6 +122,7 @@ impl StreamState {
             name: if options.name.is_empty() { id.to_string() } else { options.name.clone() },
             kind: options.kind,
             priority: device.info.priorities.resolve(options.priority),
+            is_throttled_by_core: options.is_throttled_by_core,
             device: device.clone(),
             inbox: CachePadded::default(),
             submitted: CachePadded::default(),

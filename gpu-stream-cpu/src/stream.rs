@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Like the driver, the emulator makes a submitter wait when a stream is this far behind. It is more lenient.
-const MOST_QUEUED: u64 = 4096;
+pub(crate) const MOST_QUEUED: u64 = 4096;
 /// How often the submitter looks, as that touches the runner's cache line.
 const LOOK_EVERY: u64 = 256;
 
@@ -72,8 +72,9 @@ impl CpuStream {
     pub(crate) fn submit(&self, work: Work) -> Result<()> {
         let before = self.0.submitted();
         let count = self.enqueue(Some(Item::Work(work)))?;
-        if count / LOOK_EVERY != before / LOOK_EVERY && count - self.0.completed().min(count) > MOST_QUEUED {
-            self.0.device.scheduler.throttle(&Point { stream: self.0.clone(), count: count - MOST_QUEUED / 2 });
+        let looks = !self.0.is_throttled_by_core && count / LOOK_EVERY != before / LOOK_EVERY;
+        if looks && count - self.0.completed().min(count) > MOST_QUEUED {
+            self.0.device.scheduler.throttle(&Point { stream: self.0.clone(), count: count - MOST_QUEUED / 2 })?;
         }
         Ok(())
     }
@@ -121,9 +122,8 @@ impl Stream for CpuStream {
     fn record(&self, event: &CpuEvent) -> Result<()> {
         self.0.device.owns(&event.device, "event")?;
         let time = (event.kind == EventKind::Timing).then(|| Arc::new(OnceLock::new()));
-        let count = self.enqueue(time.clone().map(|time| Item::Work(Work::Stamp(time))))?;
-        event.set(&self.0, count, time);
-        Ok(())
+        let stamp = time.clone().map(|time| Item::Work(Work::Stamp(time)));
+        event.set(&self.0, time, || self.enqueue(stamp))
     }
 
     fn wait(&self, event: &CpuEvent) -> Result<()> {

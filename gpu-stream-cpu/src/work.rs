@@ -56,11 +56,20 @@ impl Work {
             }
             Self::Launch { code, grid, words } => {
                 // SAFETY: the words are a launch's, and the tripwire has found its slices allocated and free of conflicts.
-                let body = || contain(|| unsafe { code.host.run(grid, words) });
+                // Either way the body has ended before they are left.
+                let run = |code: &KernelCode, grid: &Grid, words: &[u64]| unsafe { code.host.run(grid, words) };
+                let body = || match device.scheduler.seeded() {
+                    None => contain(|| run(code, grid, words)),
+                    Some(seeded) => {
+                        let (code, grid, words) = (code.clone(), *grid, words.clone());
+                        seeded.run_kernel(move || run(&code, &grid, &words))
+                    }
+                };
                 match with_accesses(device, &accesses_of(code.params, words), body) {
                     Ok(Err(Error::Panicked { message })) => Err(format!("kernel {:?} panicked: {message}", code.name)),
                     Err(tripped) => Err(format!("{tripped}, in kernel {:?}", code.name)),
-                    Ok(_) => Ok(()),
+                    Ok(Err(error)) => Err(format!("kernel {:?} found no thread: {error}", code.name)),
+                    Ok(Ok(())) => Ok(()),
                 }
             }
             Self::Free(address) => device.memory.release(*address),

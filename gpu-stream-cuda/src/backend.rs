@@ -10,11 +10,14 @@ use gpu_stream_core::{
 
 use crate::{
     CudaEvent, CudaFunction, CudaGate, CudaGraph, CudaStream,
-    context::{Context, Entered},
+    context::Context,
     driver::{self, Driver, call, unavailable},
-    gate::Gates,
+    gate::{self, Gates},
     memory::{self, MemoryPool},
 };
+
+/// Just under the number of launches at which the driver blocks, which also stops other threads' creating and destroying.
+const STREAM_DEPTH: usize = 1000;
 
 /// One CUDA device. [`Backend::open`] uses its primary context, which the CUDA runtime uses too.
 pub struct Cuda {
@@ -27,13 +30,16 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// The backend on a context of cudarc's, whose settings stay as they are.
+    /// The backend on a context of cudarc's, whose settings stay as they are, except that loading a kernel raises its
+    /// stack size if a launch would.
     ///
     /// If the context has no stream of cudarc's yet, cudarc synchronizes it, as it does for any first stream.
     pub fn on_context(context: Arc<CudaContext>) -> Result<Self> {
         let context = Context::new(Driver::load()?, context)?;
         if !context.cudarc.has_async_alloc() {
-            return Err(unavailable("the device has no stream-ordered memory pools"));
+            return Err(unavailable(
+                "the device has no stream-ordered memory pools, as under Windows TCC and on some vGPUs",
+            ));
         }
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the pointers are valid.
@@ -53,8 +59,7 @@ impl Cuda {
     }
 }
 
-// SAFETY: the order of streams and events is the driver's own. Only the codes after which it has torn down
-// the context's work become faults. The driver aligns allocations to 256 bytes, and each operation passes on
+// SAFETY: the order of streams and events is the driver's own. The driver aligns allocations to 256 bytes, and each operation passes on
 // just the ranges that it was given.
 unsafe impl Backend for Cuda {
     type Stream = CudaStream;
@@ -73,15 +78,17 @@ unsafe impl Backend for Cuda {
         if ordinal >= count {
             return Err(Error::NoSuchDevice { ordinal, count });
         }
-        let _current = Entered::keep_current();
-        let context = CudaContext::new(ordinal).map_err(|error| driver::error("cuDevicePrimaryCtxRetain", error.0))?;
+        // cudarc would replace this thread's current context, and putting one back is unsafe if it was destroyed.
+        let retain = std::thread::Builder::new().spawn(move || CudaContext::new(ordinal))?;
+        let context = retain.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let context = context.map_err(|error| driver::error("cuDevicePrimaryCtxRetain", error.0))?;
         // With tracking on, cudarc's first stream would wait for all other work on the GPU.
         // SAFETY: this handle is new and private, so it has no slices to track.
         unsafe { context.disable_event_tracking() };
-        let backend = Self::on_context(context.clone());
+        let backend = Self::on_context(context)?;
         // SAFETY: as above.
-        unsafe { context.enable_event_tracking() };
-        backend
+        unsafe { backend.context().enable_event_tracking() };
+        Ok(backend)
     }
 
     fn info(&self) -> &DeviceInfo {
@@ -187,7 +194,30 @@ unsafe impl Backend for Cuda {
     }
 
     fn trim(&self) -> Result<()> {
+        self.context.destroy_retired();
         self.pool.trim()
+    }
+
+    fn after_synchronize(&self) -> Result<()> {
+        self.pool.notice_frees()
+    }
+
+    fn stream_depth(&self) -> usize {
+        STREAM_DEPTH
+    }
+
+    #[inline]
+    fn check_not_capturing(&self, stream: &CudaStream) -> Result<()> {
+        stream.check_not_capturing()
+    }
+
+    fn is_any_gate_shut(&self) -> bool {
+        gate::is_any_shut()
+    }
+
+    /// A trap in one context makes the calls of every other fail, while their kernels and copies go on.
+    fn fault_stops_work(&self) -> bool {
+        false
     }
 
     fn reserved(&self) -> Option<usize> {

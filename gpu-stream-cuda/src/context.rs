@@ -10,6 +10,7 @@ use gpu_stream_core::{Error, Result, StreamId};
 
 use crate::{
     driver::{self, Driver, check},
+    retired::RetiredList,
     sanitizer::Sanitizer,
 };
 
@@ -21,46 +22,63 @@ pub(crate) struct Context {
     /// All handles to the legacy default stream have this id.
     pub(crate) default_stream: StreamId,
     pub(crate) sanitizer: Option<Sanitizer>,
+    pub(crate) retired: RetiredList,
 }
 
 /// Gives the thread its context and its capture mode back.
 pub(crate) struct Entered {
-    /// Null if the thread had none, or ours: ours then stays, which makes the next call cheaper.
-    other: sys::CUcontext,
+    /// Ours was pushed over another context. If the thread had none, ours stays, which makes the next call cheaper.
+    is_pushed: bool,
     capture_mode: Option<CUstreamCaptureMode>,
-}
-
-impl Entered {
-    /// For cudarc's calls that make a context current on their own.
-    pub(crate) fn keep_current() -> Self {
-        let mut other = null_mut();
-        // SAFETY: the pointer is valid. If the driver is gone, there is nothing to restore.
-        unsafe { sys::cuCtxGetCurrent(&mut other) };
-        Self { other, capture_mode: None }
-    }
 }
 
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: both values came from the driver on this thread, a moment ago.
+        // SAFETY: the mode came from the driver on this thread, a moment ago. Unlike setting the other context again, a
+        // pop is safe even if another thread has destroyed that context.
         unsafe {
             if let Some(mode) = &mut self.capture_mode {
                 sys::cuThreadExchangeStreamCaptureMode(mode);
             }
-            if !self.other.is_null() {
-                sys::cuCtxSetCurrent(self.other);
+            if self.is_pushed {
+                sys::cuCtxPopCurrent_v2(&mut null_mut());
             }
         }
     }
 }
 
+#[inline]
+fn current() -> sys::CUcontext {
+    let mut current = null_mut();
+    // SAFETY: the pointer is valid. If the driver is gone it stays null, and the next call says so.
+    unsafe { sys::cuCtxGetCurrent(&mut current) };
+    current
+}
+
 impl Context {
     pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>) -> Result<Arc<Self>> {
-        let mut context =
-            Self { cudarc: ManuallyDrop::new(cudarc), driver, default_stream: StreamId::unique(), sanitizer: None };
+        let mut context = Self {
+            cudarc: ManuallyDrop::new(cudarc),
+            driver,
+            default_stream: StreamId::unique(),
+            sanitizer: None,
+            retired: RetiredList::default(),
+        };
         context.sanitizer = context.with_cudarc("cuStreamCreate", Sanitizer::detect)?;
         Ok(Arc::new(context))
+    }
+
+    /// Call it before creating anything, which may block for the same reasons.
+    pub(crate) fn destroy_retired(&self) {
+        let retired = self.retired.take();
+        if !retired.is_empty() {
+            match self.enter_relaxed() {
+                Ok(_entered) => drop(retired),
+                // The context is lost, and its objects with it.
+                Err(_) => std::mem::forget(retired),
+            }
+        }
     }
 
     /// Follows a query that said "done" with a synchronize, if the sanitizer needs to see one.
@@ -85,14 +103,24 @@ impl Context {
     /// For calls that a stream capture allows.
     #[inline]
     pub(crate) fn enter(&self) -> Result<Entered> {
-        let mut entered = Entered::keep_current();
-        if entered.other == self.handle() {
-            entered.other = null_mut();
-        } else {
-            // SAFETY: `cudarc` keeps the context alive.
-            check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.handle()) })?;
+        let current = current();
+        if current == self.handle() {
+            return Ok(Entered { is_pushed: false, capture_mode: None });
         }
-        Ok(entered)
+        self.switch_from(current)
+    }
+
+    #[cold]
+    fn switch_from(&self, current: sys::CUcontext) -> Result<Entered> {
+        self.driver.process.check()?;
+        // SAFETY: `cudarc` keeps the context alive.
+        unsafe {
+            match current.is_null() {
+                true => check("cuCtxSetCurrent", sys::cuCtxSetCurrent(self.handle())),
+                false => check("cuCtxPushCurrent_v2", sys::cuCtxPushCurrent_v2(self.handle())),
+            }
+        }?;
+        Ok(Entered { is_pushed: !current.is_null(), capture_mode: None })
     }
 
     /// For queries, allocations and frees, which would otherwise ruin another library's capture.
@@ -112,16 +140,38 @@ impl Context {
         call: &'static str,
         make: impl FnOnce(&Arc<CudaContext>) -> Result<R, DriverError>,
     ) -> Result<R> {
-        let _entered = self.enter_relaxed()?;
+        let (_entered, _deferred) = (self.enter_relaxed()?, DeferredError::set_aside(&self.cudarc));
         make(&self.cudarc).map_err(|error| driver::error(call, error.0))
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let _entered = self.enter_relaxed();
+        self.destroy_retired();
+        let (before, Ok(mut entered)) = (current(), self.enter_relaxed()) else {
+            // Only the parent of a fork can release the context, and a driver that has shut down has done so.
+            return std::mem::forget(self.sanitizer.take());
+        };
         self.sanitizer = None;
         // SAFETY: the field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.cudarc) };
+        // If that destroyed the context, the driver has popped it.
+        entered.is_pushed &= current() != before;
+    }
+}
+
+/// cudarc keeps the error of a drop for its next call. That is the program's error, so our calls leave it there.
+pub(crate) struct DeferredError<'a>(&'a CudaContext, Result<(), DriverError>);
+
+impl<'a> DeferredError<'a> {
+    /// Takes the error, until this is dropped.
+    pub(crate) fn set_aside(context: &'a CudaContext) -> Self {
+        Self(context, context.check_err())
+    }
+}
+
+impl Drop for DeferredError<'_> {
+    fn drop(&mut self) {
+        self.0.record_err(self.1);
     }
 }

@@ -1,9 +1,9 @@
 //! Finding the driver without a panic, and reading its results.
 
-use std::ffi::CStr;
+use std::{ffi::CStr, sync::OnceLock};
 
 use cudarc::driver::sys::{self, CUresult};
-use gpu_stream_core::{Error, Result};
+use gpu_stream_core::{Error, Result, backend::Process};
 use libloading::Library;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -12,6 +12,8 @@ pub(crate) const OLDEST_VERSION: i32 = 12_000;
 /// The codes after which the driver's documentation calls the context or the process unusable, and "deinitialized".
 /// They are numbers because older bindings lack some of the names.
 const STICKY: [i32; 17] = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+
+const STUB_LIBRARY: i32 = CUresult::CUDA_ERROR_STUB_LIBRARY as i32;
 
 type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
 
@@ -22,6 +24,8 @@ pub(crate) struct Driver {
     /// As in 12000 for CUDA 12.0.
     #[cfg_attr(not(feature = "nvrtc"), expect(dead_code))]
     pub(crate) version: i32,
+    /// The process that initialised it. In a fork of that, the driver does not work.
+    pub(crate) process: Process,
     _library: Library,
 }
 
@@ -41,13 +45,21 @@ impl Driver {
         let library = unsafe { Library::new(LIBRARY) }.map_err(missing)?;
         // SAFETY: this is the symbol's type in every driver, and the library is kept with the pointer.
         let elapsed_time = *unsafe { library.get::<ElapsedTime>("cuEventElapsedTime") }.map_err(missing)?;
-        let mut version = 0;
+        static INITIALISED_IN: OnceLock<Process> = OnceLock::new();
+        let (process, mut version) = (*INITIALISED_IN.get_or_init(Process::current), 0);
+        process.check()?;
         // SAFETY: the library is there, and the pointer is valid.
         unsafe {
             check("cuInit", sys::cuInit(0))
                 .and_then(|()| check("cuDriverGetVersion", sys::cuDriverGetVersion(&mut version)))
         }
-        .map_err(|error| unavailable(format!("the driver found no usable GPU: {error}")))?;
+        .map_err(|error| match error {
+            Error::Driver { code: STUB_LIBRARY, .. } => unavailable(format!(
+                "the {LIBRARY} that was found is the toolkit's stub library, which is only for linking: take its \
+                 `stubs` folder off the loader's path"
+            )),
+            error => unavailable(format!("the driver found no usable GPU: {error}")),
+        })?;
         if version < OLDEST_VERSION {
             return Err(unavailable(format!(
                 "the driver is for CUDA {}.{}, and 12.0 is needed",
@@ -55,7 +67,7 @@ impl Driver {
                 version % 1000 / 10
             )));
         }
-        Ok(Self { elapsed_time, version, _library: library })
+        Ok(Self { elapsed_time, version, process, _library: library })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

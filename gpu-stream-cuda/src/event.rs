@@ -9,11 +9,15 @@ use std::{
 };
 
 use cudarc::driver::sys::{self, CUevent_flags};
-use gpu_stream_core::{Error, Event, EventKind, Result, TimingProblem, backend::poll_until};
+use gpu_stream_core::{
+    Error, Event, EventKind, Result, TimingProblem,
+    backend::{permit_blocking, poll_until},
+};
 
 use crate::{
     context::Context,
-    driver::{call, is_ready, warn_on_error},
+    driver::{call, is_ready},
+    retired::Retired,
 };
 
 /// A raw CUDA [`Event`].
@@ -38,6 +42,7 @@ impl CudaEvent {
             CUevent_flags::CU_EVENT_DISABLE_TIMING
         };
         let mut handle = null_mut();
+        context.destroy_retired();
         // SAFETY: the pointer is valid.
         unsafe { call!(context.enter(), cuEventCreate(&mut handle, flags as u32)) }?;
         Ok(Self { handle, kind, is_recorded: AtomicBool::new(false), context: context.clone() })
@@ -63,7 +68,7 @@ impl Event for CudaEvent {
 
     /// Polls, as the driver's own wait either takes a whole core or wakes late.
     fn synchronize(&self) -> Result<()> {
-        poll_until(|| self.is_done())
+        poll_until(|| Ok(self.is_done()? || permit_blocking("synchronizing a raw stream or event").map(|()| false)?))
     }
 
     fn elapsed_since(&self, start: &Self) -> Result<Duration> {
@@ -88,8 +93,7 @@ impl Event for CudaEvent {
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {
-        // SAFETY: the event is ours. The driver releases a pending one when it is done.
-        warn_on_error(unsafe { call!(self.context.enter_relaxed(), cuEventDestroy_v2(self.handle)) });
+        self.context.retired.push(Retired::Event(self.handle));
     }
 }
 

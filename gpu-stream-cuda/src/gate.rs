@@ -7,7 +7,7 @@ use std::{
     fmt,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering},
     },
 };
 
@@ -17,6 +17,18 @@ use gpu_stream_core::{Result, backend::Address};
 use crate::{CudaStream, context::Context, driver::call, memory};
 
 const WORDS_PER_PAGE: usize = 1024;
+
+/// The states of a gate.
+const SHUT: u8 = 0;
+const HELD_AT: u8 = 1;
+const OPEN: u8 = 2;
+
+/// How many gates are in the state `HELD_AT`. All devices count together, as their streams can wait for each other.
+static HOLDING_GATES: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn is_any_shut() -> bool {
+    HOLDING_GATES.load(Ordering::SeqCst) > 0
+}
 
 /// A word of mapped memory that the host writes and a stream waits on.
 #[derive(Clone, Copy)]
@@ -42,6 +54,7 @@ pub(crate) struct Gates {
 /// The raw gate of the CUDA backend. Dropping it opens it.
 pub struct CudaGate {
     word: GateWord,
+    state: AtomicU8,
     gates: Arc<Gates>,
 }
 
@@ -59,6 +72,7 @@ impl Gates {
             if let Some(word) = self.pages().spare.pop() {
                 return Ok(CudaGate {
                     word: GateWord { opens_at: word.opens_at.wrapping_add(1), ..word },
+                    state: AtomicU8::new(SHUT),
                     gates: self.clone(),
                 });
             }
@@ -90,6 +104,10 @@ impl Drop for Gates {
 impl CudaGate {
     pub(crate) fn hold(&self, stream: &CudaStream) -> Result<()> {
         stream.context().owns(&self.gates.context, "gate")?;
+        HOLDING_GATES.fetch_add(1, Ordering::SeqCst);
+        if self.state.compare_exchange(SHUT, HELD_AT, Ordering::SeqCst, Ordering::SeqCst).is_err() {
+            HOLDING_GATES.fetch_sub(1, Ordering::SeqCst);
+        }
         // The driver compares cyclically, so the count may wrap.
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: the stream is alive, and the word outlives its work.
@@ -102,6 +120,13 @@ impl CudaGate {
     }
 
     pub(crate) fn open(&self) {
+        // A fork has no such page, or shares it with its parent.
+        if self.gates.context.driver.process.check().is_err() {
+            return;
+        }
+        if self.state.swap(OPEN, Ordering::SeqCst) == HELD_AT {
+            HOLDING_GATES.fetch_sub(1, Ordering::SeqCst);
+        }
         // SAFETY: `gates` keeps the page, the word is aligned, and the host touches it only as an atomic.
         unsafe { AtomicU32::from_ptr(self.word.host.as_ptr()) }.store(self.word.opens_at, Ordering::SeqCst);
     }

@@ -7,6 +7,7 @@ use crate::{
     CudaStream,
     context::Context,
     driver::{call, warn_on_error},
+    retired::Retired,
 };
 
 /// The flag that keeps each queue's priority. A number, as its type differs between bindings.
@@ -52,8 +53,7 @@ impl CudaGraph {
 
 impl Drop for CudaGraph {
     fn drop(&mut self) {
-        // SAFETY: the graph is ours. The driver releases one that still runs when it is done.
-        warn_on_error(unsafe { call!(self.context.enter_relaxed(), cuGraphExecDestroy(self.handle)) });
+        self.context.retired.push(Retired::Graph(self.handle));
     }
 }
 

@@ -8,7 +8,7 @@ use gpu_stream_core::{
     backend::{Address, contain},
 };
 
-use crate::{Cuda, CudaStream};
+use crate::{Cuda, CudaStream, context::DeferredError};
 
 mod sealed {
     pub trait Sealed {}
@@ -18,7 +18,8 @@ mod sealed {
 
 /// What a CUDA [`Device`] offers to a cudarc program. Make one with `Device::new(Cuda::on_context(context)?, options)`.
 pub trait CudarcDevice: sealed::Sealed {
-    /// A queue on a stream of cudarc's, of this device's context. Do not capture the stream while the queue uses it.
+    /// A queue on a stream of cudarc's, of this device's context. While the stream is being captured, the queue
+    /// refuses work.
     ///
     /// Work that cudarc puts there is in the stream's order, and covered by later tokens and synchronizes.
     fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>>;
@@ -28,8 +29,8 @@ impl CudarcDevice for Device<Cuda> {
     fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>> {
         let (stream, options) = (CudaStream::on_cudarc(&self.backend().context, stream)?, options.into());
         stream.name_for_profilers(&options.name);
-        // SAFETY: the stream is of this context, and its kind is the driver's answer. cudarc's own safe calls
-        // make the same assumption about capture.
+        // SAFETY: the stream is of this context, and its kind is the driver's answer. The backend asks the driver about
+        // a capture.
         unsafe { self.queue_on(stream, options) }
     }
 }
@@ -60,7 +61,9 @@ impl CudarcQueue for Queue<Cuda> {
         };
         match adopted {
             Ok(buffer) => {
-                let _current = crate::context::Entered::keep_current();
+                // cudarc makes the slice's context current, which must not replace the thread's.
+                let device = self.device();
+                let _entered = device.backend().context.enter_relaxed();
                 if buffer.is_empty() {
                     drop(slice);
                 } else {
@@ -75,7 +78,7 @@ impl CudarcQueue for Queue<Cuda> {
     fn export<T: Pod + DeviceRepr>(&self, buffer: Buffer<Cuda, T>) -> Result<CudaSlice<T>, Refused<Buffer<Cuda, T>>> {
         let (len, address) = (buffer.len(), buffer.address());
         let wrapped = self.raw().and_then(|raw| {
-            let entered = raw.context().enter_relaxed()?;
+            let entered = (raw.context().enter_relaxed()?, DeferredError::set_aside(raw.cudarc().context()));
             // SAFETY: the slice is used only once the buffer is released, and is leaked otherwise. A null
             // pointer is cudarc's empty slice.
             let upgrade = || unsafe { raw.cudarc().upgrade_device_ptr::<T>(if len == 0 { 0 } else { address.0 }, len) };
@@ -101,7 +104,15 @@ fn follow<T>(stream: &CudaStream, slice: &mut CudaSlice<T>) -> Result<Address> {
     if slice.context().cu_ctx() != stream.context().handle() {
         return Err(Error::WrongDevice { what: "slice" });
     }
+    stream.check_not_capturing()?;
+    let owner = slice.context().clone();
     stream.context().with_cudarc("cuStreamWaitEvent", |_| {
+        let _deferred = DeferredError::set_aside(&owner);
+        // cudarc waits for a slice's events only while the slice's own handle to the context has made a stream. Streams of
+        // other handles record them all the same. Unlike `new_stream`, a fork does not synchronize the context.
+        let _fork = (owner.is_event_tracking() && !owner.is_in_multi_stream_mode())
+            .then(|| slice.stream().fork())
+            .transpose()?;
         // Its own stream covers the allocation, and all work if tracking is off; its events cover other streams.
         stream.cudarc().join(slice.stream())?;
         let (address, record) = slice.device_ptr_mut(stream.cudarc());

@@ -20,8 +20,14 @@ mod module;
 mod nvrtc;
 #[cfg(feature = "nvtx")]
 mod nvtx;
+mod retired;
 mod sanitizer;
 mod stream;
+
+const _: () = assert!(
+    cudarc::driver::sys::CUDA_VERSION >= driver::OLDEST_VERSION as u32,
+    "gpu-stream needs cudarc's bindings for CUDA 12.0 or later: build with CUDARC_CUDA_VERSION=12000"
+);
 
 pub use backend::Cuda;
 pub use cudarc;

@@ -1,10 +1,13 @@
 //! Device memory from a private stream-ordered pool, and pinned memory.
 
-use std::ptr::null_mut;
+use std::{
+    ptr::null_mut,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use cudarc::driver::sys::{self, CUmemPool_attribute, CUresult};
 use gpu_stream_core::{
-    Error, Place, Result, Stream,
+    Error, Place, Result,
     backend::{Address, Attempt},
 };
 
@@ -19,6 +22,8 @@ pub(crate) struct MemoryPool {
     handle: sys::CUmemoryPool,
     /// Takes the frees of memory whose work has finished. Nothing else runs on it.
     housekeeping: CudaStream,
+    /// There are frees that the driver has not been made to look at.
+    has_new_frees: AtomicBool,
 }
 
 // SAFETY: the driver's pool calls are thread-safe, and each makes the context current first.
@@ -38,7 +43,7 @@ impl MemoryPool {
             properties.location = std::mem::transmute::<[i32; 2], sys::CUmemLocation>(location);
             call!(context.enter_relaxed(), cuMemPoolCreate(&mut handle, &properties))?;
         }
-        let pool = Self { handle, housekeeping };
+        let pool = Self { handle, housekeeping, has_new_frees: AtomicBool::new(false) };
         // SAFETY: each value has the type that the driver documents for its attribute.
         unsafe {
             // Otherwise each synchronize gives the memory back, and the next allocation costs thirty times as much.
@@ -88,16 +93,23 @@ impl MemoryPool {
         let stream = stream.unwrap_or(&self.housekeeping).cu_stream();
         // SAFETY: the caller's duty.
         warn_on_error(unsafe { call!(self.context().enter_relaxed(), cuMemFreeAsync(address.0, stream)) });
+        self.has_new_frees.store(true, Ordering::Release);
+    }
+
+    /// The pool gives up only memory that it has seen to be free, and it looks only in the driver's own synchronize.
+    pub(crate) fn notice_frees(&self) -> Result<()> {
+        if self.has_new_frees.swap(false, Ordering::AcqRel) { self.synchronize_in_driver() } else { Ok(()) }
+    }
+
+    fn synchronize_in_driver(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(self.context().enter_relaxed(), cuStreamSynchronize(self.housekeeping.cu_stream())) }
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
-        // The pool gives back only what it has seen to be free, and it looks in the driver's own synchronize.
-        self.housekeeping.synchronize()?;
-        // SAFETY: stream and pool are alive.
-        unsafe {
-            call!(self.context().enter_relaxed(), cuStreamSynchronize(self.housekeeping.cu_stream()))?;
-            call!(self.context().enter_relaxed(), cuMemPoolTrimTo(self.handle, 0))
-        }
+        self.synchronize_in_driver()?;
+        // SAFETY: the pool is alive.
+        unsafe { call!(self.context().enter_relaxed(), cuMemPoolTrimTo(self.handle, 0)) }
     }
 
     pub(crate) fn reserved(&self) -> Result<usize> {

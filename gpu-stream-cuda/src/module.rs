@@ -48,8 +48,8 @@ impl CudaFunction {
             GpuCode::Cubin(image) => aligned(image),
             #[cfg(feature = "nvrtc")]
             GpuCode::CudaC(source) => {
-                let nvrtc = crate::nvrtc::Nvrtc::load(context.driver.version)?;
                 let (major, minor) = context.with_cudarc("cuDeviceGetAttribute", |card| card.compute_capability())?;
+                let nvrtc = crate::nvrtc::Nvrtc::load(context.driver.version, 10 * major + minor)?;
                 aligned(&nvrtc.compile(&code.name, source, 10 * major + minor).map_err(refuse)?)
             }
             #[cfg(not(feature = "nvrtc"))]
@@ -93,10 +93,23 @@ impl CudaFunction {
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is alive.
         unsafe { call!(self.context.enter_relaxed(), cuFuncSetAttribute(self.handle, attribute, dynamic)) }?;
+        self.reserve_stack(get(CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize)?;
         Ok(KernelLimits::new(
             get(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32,
             dynamic as u32,
         ))
+    }
+
+    /// The first launch would grow the context's stack, and wait for all work to do so. A load waits anyway.
+    fn reserve_stack(&self, bytes: usize) -> Result<()> {
+        let (limit, mut reserved) = (sys::CUlimit::CU_LIMIT_STACK_SIZE, 0);
+        // SAFETY: the pointer is valid.
+        unsafe { call!(self.context.enter(), cuCtxGetLimit(&mut reserved, limit)) }?;
+        if bytes > reserved {
+            // SAFETY: it takes no pointer. If there is no memory for it now, there may be at the launch.
+            let _ = unsafe { call!(self.context.enter_relaxed(), cuCtxSetLimit(limit, bytes)) };
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -37,23 +37,26 @@ pub(crate) struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// The newest NVRTC whose output a driver of this version can load.
-    pub(crate) fn load(driver_version: i32) -> Result<Self> {
+    /// The newest NVRTC that can compile for `card`, and whose output a driver of this version can load.
+    pub(crate) fn load(driver_version: i32, card: c_int) -> Result<Self> {
         let name =
             |major| if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") };
         let versioned = (OLDEST_VERSION / 1000..=driver_version / 1000).rev().map(name);
-        Self::first_of(versioned.chain([format!("{DLL_PREFIX}nvrtc{DLL_SUFFIX}")]))
+        Self::first_of(versioned.chain([format!("{DLL_PREFIX}nvrtc{DLL_SUFFIX}")]), card)
     }
 
-    fn first_of(names: impl IntoIterator<Item = String>) -> Result<Self> {
+    fn first_of(names: impl IntoIterator<Item = String>, card: c_int) -> Result<Self> {
         let mut problems = Vec::new();
         for name in names {
             match Self::open(&name) {
-                Ok(nvrtc) => return Ok(nvrtc),
+                Ok(nvrtc) if nvrtc.architectures().is_ok_and(|known| known.iter().any(|known| *known <= card)) => {
+                    return Ok(nvrtc);
+                }
+                Ok(_) => problems.push(format!("{name} is too new for sm_{card}")),
                 Err(error) => problems.push(describe(&error)),
             }
         }
-        let reason = format!("its library is not on the loader's path ({})", problems.join("; "));
+        let reason = format!("no library for this card is on the loader's path ({})", problems.join("; "));
         Err(Error::Unavailable { what: "NVRTC", reason })
     }
 
@@ -86,8 +89,11 @@ impl Nvrtc {
             _ => (format!("--gpu-architecture=sm_{card}"), &self.cubin),
         };
         let toolkit = ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(std::env::var_os);
-        let headers = toolkit.map(|root| format!("--include-path={}", Path::new(&root).join("include").display()));
-        let options: Vec<_> = headers.into_iter().chain([target]).flat_map(CString::new).collect();
+        // From CUDA 13, libcu++ and CUB are in `cccl`, and `cooperative_groups.h` needs them.
+        let folders =
+            toolkit.iter().flat_map(|root| ["include", "include/cccl"].map(|folder| Path::new(root).join(folder)));
+        let headers = folders.map(|folder| format!("--include-path={}", folder.display()));
+        let options: Vec<_> = headers.chain([target]).flat_map(CString::new).collect();
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let source = CString::new(source).map_err(|_| "its source has a NUL byte")?;
         let (file, mut program) = (CString::new(format!("{name}.cu")).unwrap_or_default(), null_mut());
@@ -141,12 +147,13 @@ mod tests {
     const SOURCE: &str = r#"extern "C" __global__ void store(int* target) { *target = 1; }"#;
 
     fn compile(source: &str, card: c_int) -> Result<Vec<u8>, String> {
-        Nvrtc::load(13_000).unwrap().compile("example", source, card)
+        Nvrtc::load(13_000, 90).unwrap().compile("example", source, card)
     }
 
     #[test]
     fn a_missing_library_is_an_error_that_names_it() {
-        let Err(Error::Unavailable { what: "NVRTC", reason }) = Nvrtc::first_of(["no-such-nvrtc".to_owned()]) else {
+        let Err(Error::Unavailable { what: "NVRTC", reason }) = Nvrtc::first_of(["no-such-nvrtc".to_owned()], 90)
+        else {
             panic!("expected `Unavailable`");
         };
         assert!(cfg!(windows) || reason.contains("no-such-nvrtc"), "{reason}");
@@ -157,6 +164,21 @@ mod tests {
     fn a_known_card_gets_a_cubin_and_a_newer_one_gets_ptx() {
         assert!(compile(SOURCE, 90).unwrap().starts_with(b"\x7fELF"));
         assert!(String::from_utf8(compile(SOURCE, 990).unwrap()).unwrap().contains(".entry store"));
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC 12 and 13, but no GPU"]
+    fn a_card_that_the_newest_library_has_dropped_gets_an_older_one() {
+        assert!(Nvrtc::load(13_000, 70).unwrap().compile("example", SOURCE, 70).unwrap().starts_with(b"\x7fELF"));
+        let only_newest = Nvrtc::first_of(["libnvrtc.so.13".to_owned()], 70);
+        assert!(matches!(only_newest, Err(Error::Unavailable { reason, .. }) if reason.contains("too new for sm_70")));
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC, and its toolkit's headers in CUDA_HOME, but no GPU"]
+    fn the_toolkits_headers_are_found() {
+        let source = "#include <cooperative_groups.h>\n#include <cuda/std/cstdint>\n".to_owned() + SOURCE;
+        compile(&source, 90).unwrap();
     }
 
     #[test]

@@ -12,10 +12,13 @@ use gpu_stream_core::StreamKind;
 
 use crate::stream::Handle;
 
+/// Set to `0`, it makes the library behave under the sanitizer as it does anywhere else.
+const SWITCH: &str = "GPU_STREAM_ADAPT_TO_SANITIZER";
+
 /// What one context keeps while the sanitizer runs the process. Each call needs that context current.
 pub(crate) struct Sanitizer {
     /// It is older than every other stream of ours, so it has been told of each synchronize. No work runs on it.
-    eldest: Arc<CudaStream>,
+    oldest: Arc<CudaStream>,
     /// The latest record on the legacy default stream.
     legacy: CudaEvent,
     /// Streams that were dropped while busy. They go with the context.
@@ -24,18 +27,20 @@ pub(crate) struct Sanitizer {
 
 impl Sanitizer {
     pub(crate) fn detect(context: &Arc<CudaContext>) -> Result<Option<Self>, DriverError> {
-        if !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION")) {
+        let is_running =
+            std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION"));
+        if !is_running || std::env::var_os(SWITCH).is_some_and(|value| value == "0") {
             return Ok(None);
         }
-        Ok(Some(Self { eldest: context.new_stream()?, legacy: context.new_event(None)?, dropped: Mutex::default() }))
+        Ok(Some(Self { oldest: context.new_stream()?, legacy: context.new_event(None)?, dropped: Mutex::default() }))
     }
 
     /// Makes a new stream wait for what it follows anyway.
     pub(crate) fn introduce(&self, stream: &CudaStream, kind: StreamKind) -> Result<(), DriverError> {
         match kind {
             StreamKind::LegacyDefault => Ok(()),
-            StreamKind::Blocking => stream.join(&self.eldest).and_then(|()| stream.wait(&self.legacy)),
-            _ => stream.join(&self.eldest),
+            StreamKind::Blocking => stream.join(&self.oldest).and_then(|()| stream.wait(&self.legacy)),
+            _ => stream.join(&self.oldest),
         }
     }
 

@@ -9,12 +9,13 @@ use cudarc::driver::{
     self as safe,
     sys::{self, CUstream_flags},
 };
-use gpu_stream_core::{Error, Event, EventKind, Result, Stream, StreamId, StreamKind};
+use gpu_stream_core::{Error, Event, EventKind, Result, Stream, StreamId, StreamKind, backend::permit_blocking};
 
 use crate::{
     CudaEvent,
     context::Context,
     driver::{call, check, is_ready, warn_on_error},
+    retired::Retired,
 };
 
 /// The handles that the driver reserves.
@@ -52,6 +53,9 @@ enum Owner {
 
 impl CudaStream {
     pub(crate) fn new(context: &Arc<Context>, kind: StreamKind, priority: i32) -> Result<Self> {
+        if kind != StreamKind::LegacyDefault {
+            context.destroy_retired();
+        }
         let (cudarc, owner) = match kind {
             StreamKind::LegacyDefault => (context.cudarc.default_stream(), Owner::Cudarc),
             StreamKind::Blocking => {
@@ -138,6 +142,20 @@ impl CudaStream {
         }
     }
 
+    /// Any query of a stream that is being captured ruins the capture, and so does any use of the legacy default stream
+    /// while a blocking one is. This question alone is harmless.
+    #[inline]
+    pub(crate) fn check_not_capturing(&self) -> Result<()> {
+        let (_entered, mut status) =
+            (self.context().enter()?, sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
+        // SAFETY: the stream is alive, and the pointer is valid.
+        match unsafe { sys::cuStreamIsCapturing(self.cu_stream(), &mut status) } {
+            sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Err(Error::Capturing),
+            _ if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Err(Error::Capturing),
+            result => check("cuStreamIsCapturing", result),
+        }
+    }
+
     #[inline]
     pub(crate) fn context(&self) -> &Arc<Context> {
         &self.0.context
@@ -193,6 +211,7 @@ impl Stream for CudaStream {
 
     fn is_done(&self) -> Result<bool> {
         let _entered = self.context().enter_relaxed()?;
+        self.check_not_capturing()?;
         // SAFETY: the stream is alive.
         let is_done = is_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(self.cu_stream()) })?;
         // SAFETY: as above.
@@ -201,6 +220,10 @@ impl Stream for CudaStream {
     }
 
     fn synchronize(&self) -> Result<()> {
+        if self.is_done()? {
+            return Ok(());
+        }
+        permit_blocking("synchronizing a raw stream or event")?;
         if self.0.kind == StreamKind::NonBlocking {
             let event = self.event(EventKind::Plain)?;
             self.record(&event)?;
@@ -214,14 +237,16 @@ impl Stream for CudaStream {
 
 impl Drop for StreamState {
     fn drop(&mut self) {
-        let _entered = self.context.enter_relaxed();
         // SAFETY: the field is not used again.
         let handle = unsafe { ManuallyDrop::take(&mut self.handle) };
-        // SAFETY: the stream is alive.
-        let is_busy =
-            || unsafe { sys::cuStreamQuery(handle.cudarc.cu_stream()) } == sys::CUresult::CUDA_ERROR_NOT_READY;
-        if let Some(sanitizer) = self.context.sanitizer.as_ref().filter(|_| is_busy()) {
-            sanitizer.keep_busy(handle);
+        let is_busy = || {
+            let _entered = self.context.enter_relaxed();
+            // SAFETY: the stream is alive.
+            unsafe { sys::cuStreamQuery(handle.cudarc.cu_stream()) == sys::CUresult::CUDA_ERROR_NOT_READY }
+        };
+        match self.context.sanitizer.as_ref().filter(|_| is_busy()) {
+            Some(sanitizer) => sanitizer.keep_busy(handle),
+            None => self.context.retired.push(Retired::Stream(handle)),
         }
     }
 }

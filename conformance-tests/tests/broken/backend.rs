@@ -163,6 +163,10 @@ unsafe impl Backend for Broken {
         match *graph {}
     }
 
+    fn is_any_gate_shut(&self) -> bool {
+        self.cpu.is_any_gate_shut()
+    }
+
     fn stepper(&self) -> Option<Arc<dyn Stepper>> {
         self.cpu.stepper()
     }

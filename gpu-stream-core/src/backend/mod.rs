@@ -9,11 +9,13 @@ mod stepper;
 
 pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
 pub use memory::{ALIGNMENT, Address, Attempt, Region, Word};
-pub use stepper::Stepper;
+pub use stepper::{DeviceAudit, Stepper};
 
 use std::sync::Arc;
 
-pub use crate::base::{Backoff, contain, poll_until};
+pub use crate::base::{
+    AccessSet, Backoff, Process, as_kernel_body, contain, is_bookkeeping, permit_blocking, poll_until,
+};
 use crate::{
     base::{Access, Grid, PriorityRange, Result, StreamOptions},
     traits::{Event, EventKind, Stream},
@@ -55,7 +57,8 @@ impl std::fmt::Display for DeviceInfo {
 /// Queues and buffers are safe only because of these promises:
 /// - Streams and events keep the order that [`Stream`] and [`Event`] describe, the legacy default stream's included.
 /// - An event is done only when the work before it has finished, and its writes are visible to the host.
-/// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will.
+/// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will, unless
+///   [`fault_stops_work`](Self::fault_stops_work) says otherwise.
 /// - From then on, every call on the device that can fail gives that fault. A stream of another device that waits for
 ///   its unfinished work does not go on either: that device faults too.
 /// - Allocations are disjoint, aligned to [`ALIGNMENT`], and valid until freed. A pinned [`Address`] is a host pointer.
@@ -183,6 +186,34 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// The device memory that the backend holds, in use or kept for reuse, if it keeps any.
     fn reserved(&self) -> Option<usize> {
         None
+    }
+
+    /// The host has waited for all the device's queues. The backend may now let others have the memory that is free.
+    fn after_synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How many operations a stream takes before a submission would block. Core waits for room itself, holding no lock.
+    fn stream_depth(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Refuses with [`Error::Capturing`](crate::Error::Capturing) if work put on `stream` now would not simply run.
+    ///
+    /// Core asks before it uses a stream whose handle the program has.
+    fn check_not_capturing(&self, stream: &Self::Stream) -> Result<()> {
+        let _ = stream;
+        Ok(())
+    }
+
+    /// Whether any stream that this device's work could wait for may be held at a shut gate.
+    fn is_any_gate_shut(&self) -> bool {
+        true
+    }
+
+    /// Whether a fault proves that the device's work has stopped. If not, core never reuses memory that it was using.
+    fn fault_stops_work(&self) -> bool {
+        true
     }
 
     /// The schedule, if work runs only when the host lets it.

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use crate::base::{Error, Result};
+
 /// A schedule under which device work runs only on host threads that wait or poll.
 pub trait Stepper: Send + Sync + 'static {
     /// Runs one piece of work on this thread. Says `false` if none can run.
@@ -13,4 +15,26 @@ pub trait Stepper: Send + Sync + 'static {
 
     /// For a host that has `waited` this long with nothing to run: who waits for what, if it should give up.
     fn deadlock(&self, waited: Duration) -> Option<String>;
+
+    /// A device was made on a backend with this schedule. Keeping `audit` keeps the schedule alive.
+    #[doc(hidden)]
+    fn device_opened(&self, audit: Box<dyn DeviceAudit>) {
+        drop(audit);
+    }
+}
+
+/// What a test runner checks of a device when the test has ended. It does not keep the device alive.
+#[doc(hidden)]
+pub trait DeviceAudit: Send {
+    /// Blocks until its callbacks have run.
+    fn finish_callbacks(&self) -> Result<()>;
+
+    /// Blocks until its work has finished.
+    fn finish_work(&self) -> Result<()>;
+
+    /// The panics of its callbacks, jobs and host steps that nobody has taken.
+    fn take_panics(&self) -> Vec<Error>;
+
+    /// What the program still holds of it, by name.
+    fn held(&self) -> [(&'static str, usize); 4];
 }

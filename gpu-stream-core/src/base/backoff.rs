@@ -18,7 +18,7 @@ pub enum Idle {
 /// How long a wait spins: enough for the round trip of a short kernel. Loom has no clock, so it does not spin.
 pub(crate) const SPIN: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 30 });
 /// How long a blocked thread yields rather than sleeps. The shortest sleep is about 60 us, too much for a shorter wait.
-pub(crate) const STAY_AWAKE: Duration = Duration::from_micros(300);
+const STAY_AWAKE: Duration = Duration::from_millis(1);
 /// A sleep is this fraction of the time waited so far, which bounds the relative delay.
 const SLEEP_DIVISOR: u32 = 32;
 /// Sleeps this long use little CPU, so beyond it they grow eight times more slowly.
@@ -42,6 +42,7 @@ impl Backoff {
     pub fn pause(&self) {
         let waited = self.waited();
         match self.sleep_after(waited) {
+            _ if cfg!(gpu_stream_loom) => super::locks::thread::yield_now(),
             None => std::hint::spin_loop(),
             Some(_) if waited < STAY_AWAKE => std::thread::yield_now(),
             Some(sleep) => std::thread::park_timeout(sleep),

@@ -71,7 +71,8 @@ pub enum Error {
     #[error("{0}")]
     Race(Box<Race>),
 
-    /// The access conflicts with a live host guard, which was taken at `taken_at`.
+    /// The access conflicts with a live host guard, which was taken at `taken_at`. A large download that has no memory
+    /// for a snapshot guards its source too.
     #[error("{buffer} is held by a host guard taken at {taken_at}: drop the guard first")]
     #[non_exhaustive]
     Guarded { buffer: String, taken_at: &'static std::panic::Location<'static> },
@@ -118,11 +119,19 @@ pub enum Error {
     #[non_exhaustive]
     OutsideRecording { what: &'static str },
 
+    /// A stream capture would swallow the call, or be ruined by it. The call can be made again after that capture.
+    #[error("the stream is being captured into a graph, or is the default stream while a blocking one is")]
+    Capturing,
+
+    /// The device was opened before this process was forked. Neither its threads nor its GPU came along.
+    #[error("this process is the child of a fork, and cannot use a device that was opened before the fork")]
+    Forked,
+
     /// Under a seeded schedule, the host waits and nothing can run. The `report` says who waits for what.
     #[error("deadlock: {report}")]
     Deadlock { report: String },
 
-    /// The device has faulted. None of its work runs any more, and all that is unfinished gets this error.
+    /// The device has faulted for good, and all that is unfinished gets this error.
     #[error("device fault: {cause}")]
     Fault { cause: String },
 

@@ -9,7 +9,10 @@ use std::sync as primitives;
 #[cfg(not(gpu_stream_loom))]
 pub(crate) use std::{sync::atomic, thread, thread_local};
 
-use std::{sync::PoisonError, time::Duration};
+use std::{
+    sync::{PoisonError, TryLockError},
+    time::Duration,
+};
 
 pub(crate) use primitives::MutexGuard;
 
@@ -28,49 +31,42 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-/// A lock for short critical sections that never block, such as each submission's bookkeeping.
-///
-/// Unlocking is a plain store, where a mutex needs an atomic exchange. That adds up, as a launch takes five locks.
-pub(crate) struct SpinLock<T>(spin::mutex::SpinMutex<T>);
-
-pub(crate) type SpinGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
-
-impl<T> SpinLock<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(spin::mutex::SpinMutex::new(value))
-    }
-
-    #[inline]
-    pub(crate) fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
-        self.0.try_lock()
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
-    }
-
-    /// Spins, then yields, then sleeps, so that a preempted holder gets the core back.
-    #[cold]
-    fn lock_contended(&self) -> SpinGuard<'_, T> {
-        const SPINS: u32 = 200;
-        const SPINS_AND_YIELDS: u32 = 220;
-        let mut attempts = 0_u32;
-        loop {
-            if let Some(guard) = (!self.0.is_locked()).then(|| self.try_lock()).flatten() {
-                return guard;
-            }
-            match attempts {
-                ..SPINS => std::hint::spin_loop(),
-                SPINS..SPINS_AND_YIELDS => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
-            attempts = attempts.saturating_add(1);
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
     }
 }
+
+/// A lock that many threads can share, or one can have alone. It guards no data, so poison means nothing.
+#[derive(Debug, Default)]
+pub(crate) struct SharedLock(primitives::RwLock<()>);
+
+/// Either way to hold a [`SharedLock`].
+#[expect(dead_code, reason = "the guards are there to be dropped")]
+pub(crate) enum SharedGuard<'a> {
+    Shared(primitives::RwLockReadGuard<'a, ()>),
+    Exclusive(primitives::RwLockWriteGuard<'a, ()>),
+}
+
+impl SharedLock {
+    pub(crate) fn shared(&self) -> SharedGuard<'_> {
+        SharedGuard::Shared(self.0.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn exclusive(&self) -> SharedGuard<'_> {
+        SharedGuard::Exclusive(self.0.write().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Loom cannot see a spin lock, so there it is a mutex.
+#[cfg(gpu_stream_loom)]
+pub(crate) use self::{Mutex as SpinLock, primitives::MutexGuard as SpinGuard};
+#[cfg(not(gpu_stream_loom))]
+pub(crate) use super::spin_lock::{SpinGuard, SpinLock};
 
 /// The condition variable for [`Mutex`].
 #[derive(Debug, Default)]

@@ -1,27 +1,36 @@
 //! Plain data and small tools that every other layer uses.
 
 mod access;
+mod access_set;
 mod backoff;
+mod bookkeeping;
 mod error;
 mod gpu_code;
 mod grid;
 pub(crate) mod locks;
 mod place;
+mod process;
 mod race;
 mod site;
+#[cfg(not(gpu_stream_loom))]
+mod spin_lock;
 mod stream_options;
 mod user_code;
 
 pub use access::Access;
 pub(crate) use access::overlap;
+pub use access_set::AccessSet;
+pub(crate) use backoff::SPIN;
 pub use backoff::{Backoff, Idle, poll_until};
-pub(crate) use backoff::{SPIN, STAY_AWAKE};
+pub(crate) use bookkeeping::bookkeeping;
+pub use bookkeeping::is_bookkeeping;
 pub use error::{Error, LayoutProblem, Refused, Result, TimingProblem};
 pub use gpu_code::GpuCode;
 pub use grid::Grid;
 pub use place::Place;
+pub use process::Process;
 pub use race::{Hazard, Race, RaceSide};
 pub(crate) use site::{BufferName, OpName, Site};
 pub use stream_options::{Priority, PriorityRange, StreamId, StreamKind, StreamOptions};
-pub use user_code::contain;
 pub(crate) use user_code::{Awaited, UserCode, contain_and_warn};
+pub use user_code::{as_kernel_body, contain, permit_blocking};

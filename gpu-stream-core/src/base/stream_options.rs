@@ -84,6 +84,9 @@ pub struct StreamOptions {
     pub priority: Priority,
     /// The most bytes of copies that a queue has in flight. Raw streams ignore it.
     pub copy_budget: Option<usize>,
+    /// Core limits the work that it queues there, before it takes any lock, so the backend need not.
+    #[doc(hidden)]
+    pub is_throttled_by_core: bool,
 }
 
 impl StreamOptions {
@@ -102,6 +105,10 @@ impl StreamOptions {
     #[must_use]
     pub fn priority(self, priority: Priority) -> Self {
         Self { priority, ..self }
+    }
+
+    pub(crate) fn throttled_by_core(&self) -> Self {
+        Self { is_throttled_by_core: true, ..self.clone() }
     }
 
     /// Sets a queue's copy budget, in bytes.

@@ -75,6 +75,20 @@ impl UserCode {
     }
 }
 
+/// Refuses `call`, which is about to block on a raw stream or event, in code that a stream is waiting for.
+pub fn permit_blocking(call: &'static str) -> Result<()> {
+    match UserCode::running() {
+        // Its stream does not wait for it, and another library may well synchronize there.
+        Some(UserCode::ForeignSubmit) => Ok(()),
+        _ => UserCode::permit(call, Awaited::Device),
+    }
+}
+
+/// Runs `code` as a part of a kernel's CPU body, for a backend whose bodies use helper threads.
+pub fn as_kernel_body<R>(code: impl FnOnce() -> R) -> R {
+    UserCode::KernelBody.run(code)
+}
+
 /// Runs `code`, and turns its panic into [`Error::Panicked`].
 #[inline]
 pub fn contain<R>(code: impl FnOnce() -> R) -> Result<R> {

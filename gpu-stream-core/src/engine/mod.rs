@@ -4,6 +4,7 @@
 
 mod command;
 mod device;
+mod gate;
 mod graph;
 mod memory;
 mod queue;
@@ -11,9 +12,10 @@ mod timeline;
 mod trace;
 
 pub(crate) use command::{Command, Endpoint, LoadedKernel};
-pub(crate) use device::{DeviceCore, GateCore};
+pub(crate) use device::{Caps, DeviceCore};
+pub(crate) use gate::GateCore;
 pub(crate) use graph::{GraphCore, RecordedPoint, RecorderCore, RecordingQueue};
-pub(crate) use memory::{Allocation, BufferAccess, GuardRequest, HostGuard, OwnedSpan, Span, bytes_of};
-pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned, slot_len};
+pub(crate) use memory::{Allocation, Block, BufferAccess, GuardRequest, HostGuard, OwnedSpan, Span, layout_of};
+pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned};
 pub(crate) use timeline::{OpHandle, QueuePosition};
 pub use trace::{Trace, TracedOperation};

@@ -1,12 +1,12 @@
 //! How far each queue has come.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
 
 use super::Waits;
-use crate::base::StreamId;
+use crate::base::{
+    StreamId,
+    locks::atomic::{AtomicBool, AtomicU64, Ordering},
+};
 
 /// A queue's identity, and two watermarks on its sequence numbers.
 ///
@@ -20,6 +20,10 @@ pub(crate) struct Frontier {
     completed: AtomicU64,
     /// The latest operation that the program has been told is finished. It decides Strict's verdict.
     observed: AtomicU64,
+    /// The first operation that stalls the queue until the host acts: a hold at a shut gate, or a host step.
+    first_stall: AtomicU64,
+    /// Its stream may be held at a gate that no operation of this queue stands for.
+    has_unknown_stalls: AtomicBool,
 }
 
 impl Frontier {
@@ -30,6 +34,8 @@ impl Frontier {
             waits,
             completed: AtomicU64::new(0),
             observed: AtomicU64::new(0),
+            first_stall: AtomicU64::new(u64::MAX),
+            has_unknown_stalls: AtomicBool::new(false),
         })
     }
 
@@ -50,6 +56,25 @@ impl Frontier {
     #[inline]
     pub(crate) fn was_observed(&self, seq: u64) -> bool {
         seq <= self.observed.load(Ordering::Acquire)
+    }
+
+    /// Whether `seq` may be waiting for the host, on this queue itself.
+    pub(crate) fn may_be_stalled(&self, seq: u64, is_any_gate_shut: bool) -> bool {
+        let is_unknown = is_any_gate_shut && self.has_unknown_stalls.load(Ordering::Acquire);
+        !self.has_completed(seq) && (is_unknown || seq >= self.first_stall.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn set_first_stall(&self, seq: Option<u64>) {
+        self.first_stall.store(seq.unwrap_or(u64::MAX), Ordering::Release);
+    }
+
+    pub(crate) fn note_unknown_stalls(&self) {
+        self.has_unknown_stalls.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    pub(crate) fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
     }
 
     pub(super) fn complete(&self, seq: u64) {

@@ -33,7 +33,7 @@ impl<Q> Default for Hazards<Q> {
 /// Finds what `new` conflicts with in `history` and does not follow yet. It changes no history.
 ///
 /// Under [`Waits::Auto`] those operations are added to `hazards`, and the caller must wait for them. Under
-/// [`Waits::Strict`] the first is an [`Error::Race`]. `queue` makes the access; `None` is the host.
+/// [`Waits::Strict`] one of them is an [`Error::Race`]. `queue` makes the access; `None` is the host.
 #[inline]
 pub(crate) fn resolve<Q: HasFrontier>(
     waits: Waits,
@@ -42,22 +42,14 @@ pub(crate) fn resolve<Q: HasFrontier>(
     new: &NewAccess<'_>,
     hazards: &mut Hazards<Q>,
 ) -> Result<()> {
-    let mut race: Option<(&AccessRecord<Q>, Range<usize>)> = None;
-    history.for_each_conflict(&new.range, new.access, |record, elements| {
-        if queue.is_some_and(|queue| Arc::ptr_eq(queue, &record.queue)) {
-            return;
-        }
-        match &mut race {
-            _ if record.is_covered_by(new.clock) => hazards.covered += 1,
-            _ if waits == Waits::Auto => hazards.positions.add(&record.queue, record.seq),
-            None => race = Some((record, elements)),
-            // Conflicts come from the highest element down, so the reported run grows at its start.
-            Some((first, run)) if first.is_same_access(record) && elements.end == run.start => {
-                run.start = elements.start;
-            }
-            Some(_) => {}
-        }
+    let mut is_racing = false;
+    history.for_each_conflict(new, queue, |other, seq| match waits {
+        _ if new.clock.covers(other.frontier().id, seq) => hazards.covered += 1,
+        Waits::Auto => hazards.positions.add(other, seq),
+        Waits::Strict => is_racing = true,
     });
+    // There is none after all if another thread has just observed the earlier work.
+    let race = is_racing.then(|| history.racing_record(new)).flatten();
     race.map_or(Ok(()), |(earlier, elements)| Err(race_error(buffer, elements, earlier, queue, new)))
 }
 
@@ -112,20 +104,20 @@ mod tests {
     use super::*;
     use crate::{
         base::{Access, Hazard},
-        order::{Frontier, history::tests::TestQueue},
+        order::history::tests::{Counted, TestQueue},
     };
 
     fn resolve_for(
         waits: Waits,
-        history: &History<Frontier>,
+        history: &History<Counted>,
         queue: &TestQueue,
         range: Range<usize>,
         access: Access,
     ) -> Result<(Vec<(StreamId, u64)>, u64)> {
         let buffer = BufferName { given: Some("x".into()), allocated_at: Location::caller() };
         let mut hazards = Hazards::default();
-        resolve(waits, (&buffer, history), Some(&queue.frontier), &queue.new_access(range, access), &mut hazards)?;
-        Ok((hazards.positions.iter().map(|position| (position.queue.id, position.seq)).collect(), hazards.covered))
+        resolve(waits, (&buffer, history), Some(&queue.handle), &queue.new_access(range, access), &mut hazards)?;
+        Ok((hazards.positions.iter().map(|position| (position.queue.0.id, position.seq)).collect(), hazards.covered))
     }
 
     #[test]

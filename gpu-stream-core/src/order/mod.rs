@@ -9,6 +9,7 @@ mod frontier;
 mod hazards;
 mod history;
 mod position;
+mod range_set;
 
 pub(crate) use clock::Clock;
 pub(crate) use frontier::{Frontier, HasFrontier};
@@ -16,3 +17,4 @@ pub use hazards::Waits;
 pub(crate) use hazards::{Hazards, Producer, follow_producers, resolve};
 pub(crate) use history::{History, NewAccess};
 pub(crate) use position::{Position, Positions};
+pub(crate) use range_set::RangeSet;

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, fmt};
 
 use crate::{
-    base::{Error, Result, locks::Mutex},
+    base::{Error, Result, bookkeeping, locks::Mutex},
     traits::Event,
 };
 
@@ -76,7 +76,7 @@ impl<E: Event + Clone> CopyBudget<E> {
             let (Some((bytes, event)), ended) = (state.copies.front().cloned(), state.ended) else { return };
             drop(state);
             // A copy that failed is no longer in flight either.
-            if matches!(event.peek(), Ok(false)) {
+            if matches!(bookkeeping(|| event.peek()), Ok(false)) {
                 return;
             }
             let mut state = self.state.lock();

@@ -25,13 +25,17 @@ pub struct Callbacks {
 
 impl Callbacks {
     pub(crate) fn new(reactor: &Reactor) -> Self {
-        Self { reactor: reactor.clone(), list: reactor.core().new_list() }
+        Self { reactor: reactor.clone(), list: reactor.core().new_callback_list() }
     }
 
     fn push(&self, event: Arc<dyn Event>, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let reactor = self.reactor.core().clone();
+        if let Err(error) = reactor.process.check() {
+            return callback(Err(error));
+        }
         self.list.push(event.clone(), move |outcome| {
             // Running a callback is the program's observation of the work; the list's polling is not.
-            let outcome = outcome.and_then(|()| event.is_done().map(drop));
+            let outcome = outcome.and_then(|()| event.is_done().map(drop)).inspect_err(|_| reactor.error_returned());
             drop(event);
             callback(outcome);
         });

@@ -13,18 +13,19 @@ use crate::{
     traits::Event,
 };
 
-/// More spare events than this are destroyed, so that a burst does not hold them for good.
-const MOST_SPARE: usize = 4096;
+/// More spare events than this are destroyed, unless the device's options say otherwise.
+pub(crate) const MOST_SPARE_EVENTS: usize = 4096;
 
 /// Spare plain events of one device. A pending event may be reused, as waits bind at the call.
 pub(crate) struct EventCache<E> {
     spare: Mutex<Vec<E>>,
     live: AtomicUsize,
+    most_spare: usize,
 }
 
 impl<E> EventCache<E> {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { spare: Mutex::new(Vec::new()), live: AtomicUsize::new(0) })
+    pub(crate) fn new(most_spare: usize) -> Arc<Self> {
+        Arc::new(Self { spare: Mutex::new(Vec::new()), live: AtomicUsize::new(0), most_spare })
     }
 
     pub(crate) fn take(self: &Arc<Self>, create: impl FnOnce() -> Result<E>) -> Result<CachedEvent<E>> {
@@ -43,6 +44,10 @@ impl<E> EventCache<E> {
     /// Events that exist, in use or spare.
     pub(crate) fn live(&self) -> usize {
         self.live.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn spare(&self) -> usize {
+        self.spare.lock().len()
     }
 
     pub(crate) fn clear(&self) {
@@ -68,7 +73,7 @@ impl<E> Deref for CachedEvent<E> {
 impl<E> Drop for CachedEvent<E> {
     fn drop(&mut self) {
         let mut spare = self.cache.spare.lock();
-        if spare.len() < MOST_SPARE {
+        if spare.len() < self.cache.most_spare {
             spare.extend(self.event.take());
         } else {
             self.cache.live.fetch_sub(1, Ordering::Relaxed);

@@ -91,7 +91,7 @@ impl Drop for JobCore {
         drop(state);
         let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
         match reactor {
-            Some(reactor) => contain(close).unwrap_or_else(|error| reactor.report_panic(error)),
+            Some(reactor) => contain(close).unwrap_or_else(|error| reactor.panics.report(error)),
             // In a callback the panic is the reactor's to report, unless that would be a second one.
             None if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() => close(),
             None => contain_and_warn("a job's callback", close),

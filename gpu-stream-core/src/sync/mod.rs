@@ -16,7 +16,7 @@ pub(crate) use completions::{
     Callbacks,
     sealed::{HasCallbacks, Internal},
 };
-pub(crate) use event_cache::{CachedEvent, EventCache};
+pub(crate) use event_cache::{CachedEvent, EventCache, MOST_SPARE_EVENTS};
 pub use fork_join::{Aux, AuxStream, Fork};
 pub use job::{Job, JobTimes};
 pub use pool::FixedPool;

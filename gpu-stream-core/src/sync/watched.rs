@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Callbacks, Completions, EventCache, HasCallbacks, Internal, Reactor, Token, TokenList};
+use super::{Callbacks, Completions, EventCache, HasCallbacks, Internal, MOST_SPARE_EVENTS, Reactor, Token, TokenList};
 use crate::{
     base::{Result, StreamId, StreamKind, locks::Mutex},
     traits::{Event, EventKind, Stream},
@@ -33,7 +33,7 @@ impl<S: Stream> Watched<S> {
         Self {
             stream,
             reactor: reactor.clone(),
-            events: EventCache::new(),
+            events: EventCache::new(MOST_SPARE_EVENTS),
             callbacks: Callbacks::new(reactor),
             tokens: TokenList::new(reactor.core()),
             last_rank: Mutex::new(0),

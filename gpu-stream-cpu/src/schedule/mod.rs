@@ -1,5 +1,6 @@
 //! Who runs the streams that are ready.
 
+mod kernel_pool;
 mod lazy;
 mod parallel;
 mod ranked;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 
 use gpu_stream_core::{
     Error, Idle, Result,
-    backend::{Backoff, Stepper, poll_until},
+    backend::{Backoff, Stepper, permit_blocking, poll_until},
 };
 use parallel::Parallel;
-use seeded::Seeded;
+pub(crate) use seeded::Seeded;
 
 use crate::{
     EmulatorOptions, Schedule,
@@ -23,7 +24,7 @@ use crate::{
 
 /// Takes the streams that are ready to run. All devices of an emulator share one.
 pub(crate) enum Scheduler {
-    Parallel(Arc<Parallel>),
+    Parallel(Parallel),
     Seeded(Arc<Seeded>),
 }
 
@@ -31,11 +32,11 @@ impl Scheduler {
     pub(crate) fn new(options: &EmulatorOptions) -> Result<Arc<Self>> {
         Ok(Arc::new(match options.schedule {
             Schedule::Parallel => Self::Parallel(Parallel::new(options.threads)?),
-            Schedule::Seeded(seed) => Self::Seeded(Seeded::new(seed, options.patience)),
+            Schedule::Seeded(seed) => Self::Seeded(Seeded::new(seed, options)),
         }))
     }
 
-    fn seeded(&self) -> Option<&Arc<Seeded>> {
+    pub(crate) fn seeded(&self) -> Option<&Arc<Seeded>> {
         match self {
             Self::Parallel(_) => None,
             Self::Seeded(seeded) => Some(seeded),
@@ -77,6 +78,10 @@ impl Scheduler {
     }
 
     pub(crate) fn block(&self, point: &Point) -> Result<()> {
+        if point.peek()? {
+            return Ok(());
+        }
+        permit_blocking("synchronizing a raw stream or event")?;
         let Some(seeded) = self.seeded() else { return poll_until(|| point.peek()) };
         let mut stalled = None;
         while !point.peek()? {
@@ -95,12 +100,11 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Holds a submitter back until `point`. A fault ends that, and shows at the next call.
-    pub(crate) fn throttle(&self, point: &Point) {
-        match self.seeded() {
-            None => drop(poll_until(|| point.peek())),
-            // The stream may wait for a host step, which this thread cannot run from here.
-            Some(seeded) => while matches!(point.peek(), Ok(false)) && seeded.step() {},
-        }
+    /// Holds a submitter back until `point`, or until a fault.
+    pub(crate) fn throttle(&self, point: &Point) -> Result<()> {
+        let Some(seeded) = self.seeded() else { return poll_until(|| point.peek()) };
+        // The stream may wait for a host step, which this thread cannot run from here.
+        while !point.peek()? && seeded.step() {}
+        Ok(())
     }
 }

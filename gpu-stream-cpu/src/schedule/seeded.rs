@@ -1,16 +1,21 @@
-//! Work runs one item at a time, on a host thread that waits or polls, in an order that a seed picks.
+//! Work runs one item at a time, while a host thread waits or polls, in an order that a seed picks.
 
 use std::{
     fmt::Write,
-    sync::{Arc, Mutex, Weak},
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, OnceLock, Weak, mpsc},
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use gpu_stream_core::backend::Stepper;
+use gpu_stream_core::{
+    Result,
+    backend::{DeviceAudit, Stepper, contain},
+};
 
-use super::{lazy::Lazy, ranked::Ranked, uniform::Uniform};
+use super::{kernel_pool, lazy::Lazy, ranked::Ranked, uniform::Uniform};
 use crate::{
+    EmulatorOptions,
     device::DeviceState,
     lock,
     runner::{Blocker, StreamState, Turn},
@@ -35,16 +40,21 @@ struct SeededState {
     running: usize,
     last_activity: Instant,
     devices: Vec<Weak<DeviceState>>,
+    /// `None` unless a test runner is collecting them.
+    audits: Option<Vec<Box<dyn DeviceAudit>>>,
 }
 
 /// The scheduler of [`Schedule::Seeded`](crate::Schedule::Seeded). Core drives it as a [`Stepper`].
 pub(crate) struct Seeded {
     patience: Duration,
     state: Mutex<SeededState>,
+    threads: Option<NonZeroUsize>,
+    /// Made for the first kernel.
+    kernel_pool: OnceLock<Result<rayon::ThreadPool>>,
 }
 
 impl Seeded {
-    pub(super) fn new(seed: u64, patience: Duration) -> Arc<Self> {
+    pub(super) fn new(seed: u64, options: &EmulatorOptions) -> Arc<Self> {
         // Any three seeds in a row try each policy.
         let policy: Box<dyn Policy> = match seed % 3 {
             0 => Box::new(Lazy),
@@ -60,8 +70,30 @@ impl Seeded {
             running: 0,
             last_activity,
             devices: Vec::new(),
+            audits: None,
         };
-        Arc::new(Self { patience, state: Mutex::new(state) })
+        Arc::new(Self {
+            patience: options.patience,
+            state: Mutex::new(state),
+            threads: options.threads,
+            kernel_pool: OnceLock::new(),
+        })
+    }
+
+    /// Runs a kernel's body to its end, on the emulator's own threads.
+    ///
+    /// On the host's thread the body's rayon jobs would mix with the program's, and each could steal the other's.
+    pub(crate) fn run_kernel(&self, body: impl FnOnce() + Send + 'static) -> Result<()> {
+        let pool = self.kernel_pool.get_or_init(|| kernel_pool::new(0, kernel_pool::thread_count(self.threads)));
+        let (sender, ended) = mpsc::channel();
+        // Not `install`: a thread of another pool would run that pool's jobs while it waits.
+        pool.as_ref().map_err(Clone::clone)?.spawn(move || _ = sender.send(contain(body)));
+        ended.recv().expect("the pool outlives its jobs")
+    }
+
+    /// Gives the audits of the devices that were opened since the last call. Later ones are kept if `collects`.
+    pub(crate) fn take_audits(&self, collects: bool) -> Vec<Box<dyn DeviceAudit>> {
+        std::mem::replace(&mut lock(&self.state).audits, collects.then(Vec::new)).unwrap_or_default()
     }
 
     pub(super) fn add_device(&self, device: &Arc<DeviceState>) {
@@ -99,6 +131,12 @@ impl Stepper for Seeded {
         state.running -= 1;
         state.last_activity = Instant::now();
         true
+    }
+
+    fn device_opened(&self, audit: Box<dyn DeviceAudit>) {
+        if let Some(audits) = &mut lock(&self.state).audits {
+            audits.push(audit);
+        }
     }
 
     fn choose(&self, count: usize) -> usize {

@@ -10,16 +10,22 @@ pub struct Counters {
     pub queues: usize,
     /// Driver events that the library keeps for operations, in use or spare.
     pub live_events: usize,
+    /// Those of them that wait in the device's cache. Each queue keeps up to 128 more.
+    pub spare_events: usize,
     /// Events that the program holds.
     pub held_events: usize,
     /// Leases that are out, from pools on this device's reactor.
     pub held_leases: usize,
     /// Bytes of device memory in buffers, or waiting for the work of dropped ones.
     pub device_bytes: usize,
+    /// Bytes of device memory of dropped buffers that no other queue can have yet, as their work has not finished.
+    pub device_bytes_dropped: usize,
     /// Bytes of device memory that the backend keeps for reuse.
     pub device_bytes_cached: usize,
     /// Bytes of pinned memory in buffers and transfers, in whole blocks.
     pub pinned_bytes: usize,
+    /// Bytes of pinned memory of dropped buffers and downloads whose work has not finished.
+    pub pinned_bytes_dropped: usize,
     /// Bytes of pinned memory that are kept for reuse.
     pub pinned_bytes_cached: usize,
 }

@@ -19,7 +19,7 @@ use super::{Kernel, KernelDef, Pinned, Queue, QueueEvent, Recorder, Signature};
 use crate::{
     backend::{Backend, DeviceInfo},
     base::{Access, Awaited, Error, Place, Result, StreamKind, StreamOptions, UserCode},
-    engine::{Allocation, DeviceCore, QueueCore, RecorderCore, Trace, bytes_of},
+    engine::{Allocation, Caps, DeviceCore, GateCore, QueueCore, RecorderCore, Trace, layout_of},
     order::Waits,
     sync::{FixedPool, Reactor},
     traits::{EventKind, Stream},
@@ -48,8 +48,8 @@ impl<B: Backend> Device<B> {
 
     /// A device on a backend that is open already, as in `Device::new(B::open(0)?, Waits::Strict)`.
     pub fn new(backend: B, options: impl Into<DeviceOptions>) -> Self {
-        let DeviceOptions { waits, reactor, trace } = options.into();
-        Self(DeviceCore::new(backend, waits, reactor, trace))
+        let DeviceOptions { waits, reactor, trace, dropped_bytes, pinned_cache_bytes, spare_events } = options.into();
+        Self(DeviceCore::new(backend, waits, reactor, trace, Caps { dropped_bytes, pinned_cache_bytes, spare_events }))
     }
 
     /// The device's name, ordinal, memory and priorities.
@@ -78,7 +78,7 @@ impl<B: Backend> Device<B> {
         if options.kind == StreamKind::LegacyDefault {
             return self.default_queue_with(&options);
         }
-        Ok(Queue::new(QueueCore::open(&self.0, self.0.backend.stream(&options)?, options)))
+        Ok(Queue::new(QueueCore::open(&self.0, self.0.new_stream(&options)?, options)))
     }
 
     /// The queue on the legacy default stream. Its work follows earlier work on all blocking queues, and the reverse.
@@ -97,13 +97,13 @@ impl<B: Backend> Device<B> {
     ///
     /// # Safety
     /// - `stream` is of this device.
-    /// - Its [`kind`](Stream::kind) is true, and it is not being captured while the queue uses it.
+    /// - Its [`kind`](Stream::kind) is true, and [`Backend::check_not_capturing`] tells when it is being captured.
     pub unsafe fn queue_on(&self, stream: B::Stream, options: impl Into<StreamOptions>) -> Result<Queue<B>> {
         if stream.kind() == StreamKind::LegacyDefault {
             return self.default_queue_with(&options.into());
         }
         let core = QueueCore::open(&self.0, stream, options.into());
-        core.stream.expose();
+        core.expose();
         Ok(Queue::new(core))
     }
 
@@ -114,18 +114,19 @@ impl<B: Backend> Device<B> {
 
     /// A new gate, shut.
     pub fn gate(&self) -> Result<Gate<B>> {
-        Ok(Gate(Arc::new(self.0.gate()?)))
+        GateCore::new(&self.0).map(Gate)
     }
 
     /// `len` zeros in pinned memory, ready for the host and for every queue.
     #[track_caller]
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<B, T>> {
-        let bytes = bytes_of::<T>(len)?;
+        let layout = layout_of::<T>(len)?;
+        let bytes = layout.0 * len;
         let block = self.0.pinned_block(bytes)?;
         let access = block.host_access(0, bytes, Access::Write)?;
         // SAFETY: the block is pinned, at least this large, and nobody else's.
         unsafe { access.address.as_ptr::<u8>().write_bytes(0, bytes) };
-        Ok(Pinned::whole(Allocation::new::<T>(&self.0, block, len, Location::caller())))
+        Ok(Pinned::whole(Allocation::new(&self.0, block, layout, Location::caller())))
     }
 
     /// Loads a kernel. On CUDA this waits for all work on the GPU, so load kernels before work begins.
@@ -187,10 +188,13 @@ impl<B: Backend> Device<B> {
             waits_skipped,
             queues: timelines.len(),
             live_events: self.0.events.live(),
+            spare_events: self.0.events.spare(),
             held_events: self.0.held_events.load(Ordering::Relaxed),
             held_leases: self.0.reactor_core().leases.load(Ordering::Relaxed),
             device_bytes,
             device_bytes_cached: backend.reserved().map_or(0, |reserved| reserved.saturating_sub(device_bytes)),
+            device_bytes_dropped: heap.dropped(Place::Device),
+            pinned_bytes_dropped: heap.dropped(Place::Pinned),
             pinned_bytes: heap.in_use(Place::Pinned),
             pinned_bytes_cached: heap.cached_pinned(),
         }

@@ -14,6 +14,17 @@ pub struct DeviceOptions {
     pub reactor: ReactorOptions,
     /// How many of the latest operations [`Device::take_trace`](crate::Device::take_trace) keeps. Zero is off.
     pub trace: usize,
+    /// The cap on memory of each kind that dropped buffers keep for unfinished work. Over it, an allocation waits for
+    /// that work, unless it is behind a shut gate or a host step.
+    ///
+    /// By default 1 GiB, or for device memory an eighth of the device if that is more.
+    pub dropped_bytes: Option<usize>,
+    /// The cap on pinned memory that is kept for reuse. By default twice the peak in use, plus 256 MiB.
+    ///
+    /// It is enforced when new pinned memory is allocated and when the device is synchronized, if no gate is shut.
+    pub pinned_cache_bytes: Option<usize>,
+    /// The cap on events that the device keeps for reuse. By default 4,096.
+    pub spare_events: Option<usize>,
 }
 
 impl DeviceOptions {
@@ -39,6 +50,24 @@ impl DeviceOptions {
     #[must_use]
     pub fn trace(self, operations: usize) -> Self {
         Self { trace: operations, ..self }
+    }
+
+    /// Sets the cap on [dropped memory](field@Self::dropped_bytes).
+    #[must_use]
+    pub fn dropped_bytes(self, bytes: usize) -> Self {
+        Self { dropped_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets the cap on the [pinned cache](field@Self::pinned_cache_bytes).
+    #[must_use]
+    pub fn pinned_cache_bytes(self, bytes: usize) -> Self {
+        Self { pinned_cache_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets the cap on events that are kept for reuse.
+    #[must_use]
+    pub fn spare_events(self, count: usize) -> Self {
+        Self { spare_events: Some(count), ..self }
     }
 }
 

@@ -70,6 +70,7 @@ impl<B: Backend> Queue<B> {
     /// - The closure given to [`Foreign::on`] puts its work on the stream that it gets, or joins it to that stream.
     /// - Of this library's memory, that work touches only the arguments, as declared.
     /// - The [`RawSlice`](crate::RawSlice)s are not used after the closure has returned.
+    /// - The closure does not leave the stream in a capture, nor keep it to begin one later.
     #[track_caller]
     pub unsafe fn submit_foreign<'a, S: Signature>(
         &self,
@@ -94,8 +95,9 @@ impl<B: Backend> Queue<B> {
         }
         let (function, _) = backend.load(&work.code)?;
         let grid = Grid::new([1; 3], [1; 3]);
-        // SAFETY: the words match the signature; `submit` orders and keeps the slices; and a launch of a
-        // function that has only a CPU body keeps that function.
-        core.submit(operation, |raw| unsafe { backend.launch(raw, &function, &grid, &packed.words) }).map(drop)
+        // SAFETY: the words match the signature; `submit` orders and keeps the slices; and the function is kept below.
+        let seq = core.submit(operation, |raw| unsafe { backend.launch(raw, &function, &grid, &packed.words) })?;
+        core.keep_until(seq, function);
+        Ok(())
     }
 }

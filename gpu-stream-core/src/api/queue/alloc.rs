@@ -9,13 +9,14 @@ use crate::{
     api::Buffer,
     backend::{Address, Backend},
     base::{Access, Error, OpName, Place, Refused, Result},
-    engine::{Allocation, Command, Operation, Span, bytes_of},
+    engine::{Allocation, Block, Command, Operation, Span, layout_of},
 };
 
 impl<B: Backend> Queue<B> {
     /// A buffer of `len` zeros, allocated in stream order: it counts as a write on this queue.
     ///
-    /// If memory is short, it first waits up to a second at a time for the work of dropped buffers.
+    /// If memory is short, or dropped buffers exceed [their cap](field@crate::DeviceOptions::dropped_bytes), it first waits
+    /// for their work.
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
         let site = self.site(&OpName::Builtin("zeros"));
@@ -25,7 +26,7 @@ impl<B: Backend> Queue<B> {
             unsafe { self.submit(site, &[span.with_access(Access::Write)], command) }
         };
         // SAFETY: the fill writes all of it.
-        unsafe { self.direct("an allocation")?.alloc_with::<T>(site, len, zero) }.map(Buffer::whole)
+        unsafe { self.direct("an allocation")?.alloc_with(site, layout_of::<T>(len)?, zero) }.map(Buffer::whole)
     }
 
     /// Takes over device memory, without a copy. It counts as a write on this queue.
@@ -37,9 +38,11 @@ impl<B: Backend> Queue<B> {
     /// - This queue's stream follows every access to it so far, and nobody else uses it from now on.
     #[track_caller]
     pub unsafe fn adopt_raw<T: Pod>(&self, address: Address, len: usize) -> Result<Buffer<B, T>> {
-        let (core, bytes) = (self.direct("an allocation")?, bytes_of::<T>(len)?);
-        let block = core.device().heap.adopt(Place::Device, if bytes == 0 { Address::EMPTY } else { address }, bytes);
-        let mut buffer = Buffer::whole(Allocation::new::<T>(core.device(), block, len, Location::caller()));
+        let (core, layout) = (self.direct("an allocation")?, layout_of::<T>(len)?);
+        let bytes = layout.0 * len;
+        let block =
+            Block::adopt(&core.device().heap, Place::Device, if bytes == 0 { Address::EMPTY } else { address }, bytes);
+        let mut buffer = Buffer::whole(Allocation::new(core.device(), block, layout, Location::caller()));
         let accesses = [buffer.span().with_access(Access::Write)];
         match core.submit(Operation { site: self.site(&OpName::Builtin("adopt")), accesses: &accesses }, |_| Ok(())) {
             Ok(_) => Ok(buffer),

@@ -14,15 +14,11 @@ use super::Queue;
 use crate::{
     api::{Buffer, Device, View},
     backend::Backend,
-    base::{Error, OpName, Result, locks::Mutex},
-    engine::{DownloadSlot, WhenFull, slot_len},
+    base::{Awaited, Error, OpName, Result, locks::Mutex},
+    engine::DownloadSlot,
     sync::{Completions, Token},
     traits::SyncToken,
 };
-
-/// Up to this many slots go straight to pinned memory. A larger download waits in a copy on the device instead,
-/// as only the host can empty a slot for reuse, and the stream must not wait for the host.
-const MOST_SLOTS: usize = 8;
 
 /// The values of a buffer, on their way to the host. Synchronize it, or await it on any executor.
 ///
@@ -65,12 +61,9 @@ impl<B: Backend> Queue<B> {
         let source = source.into().span;
         let core = self.for_transfer("a download", source, (source.len, source.len))?;
         let site = self.site(&OpName::Builtin("download"));
-        // SAFETY: the copy writes all of it.
-        let snapshot =
-            || unsafe { core.alloc_with::<T>(site, source.len, |span| core.copy(site, source, span, WhenFull::Block)) };
-        let stage = match (source.len > MOST_SLOTS * slot_len(source)).then(snapshot) {
-            None | Some(Err(Error::OutOfMemory { .. })) => Stage::Slots(core.download_slots(site, source)?, Vec::new()),
-            Some(snapshot) => Stage::Snapshot(Buffer::whole(snapshot?)),
+        let stage = match core.snapshot(site, source)? {
+            Some(snapshot) => Stage::Snapshot(Buffer::whole(snapshot)),
+            None => Stage::Slots(core.download_slots(site, source)?, Vec::new()),
         };
         Ok(Download { token: self.token()?, stage, len: source.len })
     }
@@ -84,7 +77,9 @@ fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
 /// Uses a queue of its own, as the first may have stalled since.
 fn drain<B: Backend, T: Pod>(snapshot: &Buffer<B, T>) -> Result<Vec<T>> {
     let mut values = zeroed(snapshot.len())?;
-    Device(snapshot.allocation.device.clone()).queue("download")?.download_into(snapshot, &mut values)?;
+    let queue = Device(snapshot.allocation.device.clone()).queue("download")?;
+    let site = queue.site(&OpName::Builtin("download"));
+    queue.direct("a download")?.download_unchanging(site, snapshot.span(), bytemuck::cast_slice_mut(&mut values))?;
     Ok(values)
 }
 
@@ -142,7 +137,9 @@ impl<B: Backend, T: Pod + Send> Future for Download<B, T> {
             Stage::Snapshot(snapshot) if snapshot.allocation.device.reactor_core().allows_threads() => {
                 let values = Arc::new(Mutex::new(Vec::new()));
                 let target = values.clone();
-                this.token = Token::spawn(move || drain(&snapshot).map(|values| *target.lock() = values))?;
+                this.token = Token::spawn_awaiting(Awaited::Device, move || {
+                    drain(&snapshot).map(|values| *target.lock() = values)
+                })?;
                 this.stage = Stage::Draining(values);
             }
             stage => {

@@ -26,8 +26,8 @@ use crate::{
 ///
 /// Under [`Waits::Auto`](crate::Waits::Auto) it waits for other queues where it must; under
 /// [`Waits::Strict`](crate::Waits::Strict) it refuses an operation that nothing orders. Clones are the
-/// same queue, and any thread may submit. Submitting returns at once, unless about a thousand
-/// operations are queued already. For tokens and callbacks see [`Completions`](crate::Completions).
+/// same queue, and any thread may submit. Submitting returns at once, unless the stream is
+/// full: about a thousand operations on CUDA. For tokens and callbacks see [`Completions`](crate::Completions).
 ///
 /// ```
 /// # use gpu_stream::{cpu::Cpu, prelude::*};
@@ -78,11 +78,12 @@ impl<B: Backend> Queue<B> {
 
     /// The stream itself. Work put on it directly is covered by later tokens and synchronizes, and orders nothing.
     ///
-    /// Do not capture it while the queue lives: the library would take work for done that has only been recorded.
+    /// While it is being captured, calls on the queue get [`Error::Capturing`]. Do not begin a capture while another
+    /// thread is in such a call.
     pub fn raw(&self) -> Result<&B::Stream> {
-        let stream = &self.direct("work on the raw stream")?.stream;
-        stream.expose();
-        Ok(&stream.raw)
+        let core = self.direct("work on the raw stream")?;
+        core.expose();
+        Ok(&core.stream.raw)
     }
 
     /// Sets every element of `target` to `value`.
@@ -103,8 +104,7 @@ impl<B: Backend> Queue<B> {
         if !Arc::ptr_eq(backend, &gate.0.backend) {
             return Err(Error::WrongDevice { what: "gate" });
         }
-        let operation = Operation { site: self.site(&OpName::Builtin("hold")), accesses: &[] };
-        core.submit(operation, |raw| backend.hold(raw, &gate.0.raw)).map(drop)
+        core.hold(self.site(&OpName::Builtin("hold")), &gate.0)
     }
 
     fn frontier(&self) -> &Frontier {

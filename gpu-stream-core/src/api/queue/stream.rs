@@ -51,14 +51,11 @@ impl<B: Backend> Stream for Queue<B> {
 
     fn record(&self, event: &QueueEvent<B>) -> Result<()> {
         self.device_core().owns(&event.device, "event")?;
-        event.set(match &self.mode {
-            Mode::Direct(core) => Recorded::Submitted(core.record(event.timer.as_ref())?),
-            Mode::Recording(_) if event.timer.is_some() => {
-                return Err(Error::NotRecordable { operation: "a timing event" });
-            }
-            Mode::Recording(recording) => Recorded::InGraph(recording.record()?),
-        });
-        Ok(())
+        match &self.mode {
+            Mode::Direct(core) => core.record_with(event.timer.as_ref(), |op| event.set(Recorded::Submitted(op))),
+            Mode::Recording(_) if event.timer.is_some() => Err(Error::NotRecordable { operation: "a timing event" }),
+            Mode::Recording(recording) => recording.record().map(|point| event.set(Recorded::InGraph(point))),
+        }
     }
 
     fn wait(&self, event: &QueueEvent<B>) -> Result<()> {
@@ -105,7 +102,7 @@ impl<B: Backend> HasCallbacks for Queue<B> {
     }
 
     fn tail_event(&self, _: Internal, call: &'static str) -> Result<Arc<dyn Event>> {
-        Ok(self.direct(call)?.record(None)?)
+        Ok(self.direct(call)?.record()?)
     }
 
     /// The event itself would keep the device, and so the reactor, from ever being dropped.
@@ -119,6 +116,6 @@ impl<B: Backend> HasCallbacks for Queue<B> {
 
 impl<B: Backend> Completions for Queue<B> {
     fn token(&self) -> Result<Token> {
-        Ok(Token::of_stream(self.id(), self.direct("a token")?.record(None)?.into_work()))
+        Ok(Token::of_stream(self.id(), self.direct("a token")?.record()?.into_work()))
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     api::{Buffer, View, ViewMut},
     backend::Backend,
     base::{Error, OpName, Result},
-    engine::{QueueCore, Span},
+    engine::{QueueCore, Span, layout_of},
 };
 
 impl<B: Backend> Queue<B> {
@@ -21,14 +21,17 @@ impl<B: Backend> Queue<B> {
         let (core, site) = (self.direct("an upload")?, self.site(&OpName::Builtin("upload")));
         // SAFETY: the upload writes all of it.
         unsafe {
-            core.alloc_with::<T>(site, values.len(), |span| core.upload(site, bytemuck::cast_slice(values), span))
+            core.alloc_with(site, layout_of::<T>(values.len())?, |span| {
+                core.upload(site, bytemuck::cast_slice(values), span)
+            })
         }
         .map(Buffer::whole)
     }
 
     /// [`upload`](Self::upload) into a range that is as long as `values`.
     ///
-    /// If pinned memory runs out in the middle of a large upload, part of the target has been written.
+    /// Into a buffer that a graph uses, a large upload takes as much device memory again, so that no replay sees half of it.
+    /// If pinned memory runs out in the middle of any other large upload, part of the target has been written.
     #[track_caller]
     pub fn upload_into<'a, T: Pod>(&self, values: &[T], target: impl Into<ViewMut<'a, B, T>>) -> Result<()> {
         let target = target.into().span;
@@ -38,7 +41,8 @@ impl<B: Backend> Queue<B> {
 
     /// Copies `source` into a slice that is as long, and blocks until that is done.
     ///
-    /// If pinned memory runs out in the middle of a large download, part of it has been done, and it counts as a read.
+    /// Above 16 MiB it takes device memory for a snapshot. If there is none, submissions that would change `source` get
+    /// [`Error::Guarded`] until it returns. If pinned memory runs out in the middle of a large download, part of it has been done, and it counts as a read.
     #[track_caller]
     pub fn download_into<'a, T: Pod>(&self, source: impl Into<View<'a, B, T>>, values: &mut [T]) -> Result<()> {
         let source = source.into().span;

@@ -2,7 +2,10 @@
 
 mod recording;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub(crate) use recording::{RecordedPoint, RecorderCore, RecordingQueue};
 use smallvec::SmallVec;
@@ -11,6 +14,7 @@ use super::{Allocation, Command, DeviceCore, LoadedKernel, Operation, QueueCore,
 use crate::{
     backend::Backend,
     base::{Access, Result, Site, StreamOptions, locks::Mutex},
+    order::RangeSet,
     traits::{EventKind, Stream, stream_sync},
 };
 
@@ -23,10 +27,10 @@ struct Node<B: Backend> {
     command: Option<Command<'static, LoadedKernel<B>>>,
 }
 
-/// All that a graph does to one buffer, as start, length and access.
+/// All that a graph does to one buffer. A replay claims each run of elements once, however many nodes touch it.
 struct Footprint<B: Backend> {
     allocation: Arc<Allocation<B>>,
-    accesses: BTreeSet<(usize, usize, Access)>,
+    accesses: BTreeMap<Access, RangeSet>,
 }
 
 /// A finished recording: its nodes, the accesses that a replay claims, and the means to run it.
@@ -50,16 +54,20 @@ struct ReplayStreams<B: Backend> {
     /// For each node that another waits for.
     node_events: Vec<Option<B::Event>>,
     fork_and_join: B::Event,
+    /// Follows the latest replay, which the next one must not overlap.
+    replayed: B::Event,
 }
 
 impl<B: Backend> ReplayStreams<B> {
-    fn new(backend: &B, queues: &[StreamOptions], nodes: &[Node<B>]) -> Result<Self> {
+    fn new(device: &DeviceCore<B>, queues: &[StreamOptions], nodes: &[Node<B>]) -> Result<Self> {
+        let backend = &device.backend;
         let awaited: BTreeSet<_> = nodes.iter().flat_map(|node| &node.waits).collect();
         let event_of = |index| awaited.contains(&index).then(|| backend.event(EventKind::Plain)).transpose();
         Ok(Self {
-            streams: queues.iter().map(|options| backend.stream(options)).collect::<Result<_>>()?,
+            streams: queues.iter().map(|options| device.new_stream(options)).collect::<Result<_>>()?,
             node_events: (0..nodes.len()).map(event_of).collect::<Result<_>>()?,
             fork_and_join: backend.event(EventKind::Plain)?,
+            replayed: backend.event(EventKind::Plain)?,
         })
     }
 
@@ -94,7 +102,7 @@ impl<B: Backend> GraphCore<B> {
     ) -> Result<Self> {
         let backend = &*device.backend;
         let (streams, origin) =
-            (ReplayStreams::new(backend, &queues, &nodes)?, backend.stream(&StreamOptions::new("capture"))?);
+            (ReplayStreams::new(device, &queues, &nodes)?, device.new_stream(&StreamOptions::new("capture"))?);
         // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
         let captured = unsafe { backend.capture(&origin, &mut || streams.submit(backend, &origin, &nodes)) }?;
         let executable = Mutex::new(captured.map_or(Executable::Resubmitted(streams), Executable::Captured));
@@ -105,15 +113,23 @@ impl<B: Backend> GraphCore<B> {
     pub(crate) fn replay(&self, queue: &QueueCore<B>, site: Site<'_>) -> Result<()> {
         queue.device().owns(&self.device, "graph")?;
         let (backend, mut accesses) = (&*self.device.backend, SmallVec::<[_; 16]>::new());
-        for Footprint { allocation, accesses: ranges } in &self.footprints {
-            accesses
-                .extend(ranges.iter().map(|&(start, len, access)| Span { allocation, start, len }.with_access(access)));
+        for Footprint { allocation, accesses: by_kind } in &self.footprints {
+            for (access, ranges) in by_kind {
+                accesses.extend(
+                    ranges
+                        .iter()
+                        .map(|range| Span { allocation, start: range.start, len: range.len() }.with_access(*access)),
+                );
+            }
         }
         // SAFETY: `submit` gives the stream the accesses of all the footprints, and keeps their memory.
         let launch = |raw: &B::Stream| unsafe {
             match &mut *self.executable.lock() {
                 Executable::Captured(captured) => backend.replay(raw, captured),
-                Executable::Resubmitted(streams) => streams.submit(backend, raw, &self.nodes),
+                Executable::Resubmitted(streams) => {
+                    raw.wait(&streams.replayed)?;
+                    streams.submit(backend, raw, &self.nodes).and(raw.record(&streams.replayed))
+                }
             }
         };
         let operation = Operation { site, accesses: &accesses };

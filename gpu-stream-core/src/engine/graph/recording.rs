@@ -1,9 +1,6 @@
 //! Recording operations as data, with the same rules of order as submitting them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Footprint, GraphCore, Node};
 use crate::{
@@ -194,10 +191,11 @@ impl<B: Backend> RecordingQueue<B> {
                 let buffer = recording.buffers.entry(key(span.allocation)).or_insert_with(|| RecordedBuffer {
                     index,
                     history: History::default(),
-                    footprint: Footprint { allocation: span.allocation.clone(), accesses: BTreeSet::new() },
+                    footprint: Footprint { allocation: span.allocation.clone(), accesses: BTreeMap::new() },
                 });
                 buffer.history.insert(&access.made_at(operation.site, &clock), (&self.frontier, seq));
-                buffer.footprint.accesses.insert((span.start, span.len, access.access));
+                buffer.footprint.accesses.entry(access.access).or_default().insert(span.range());
+                span.allocation.state.lock().was_recorded = true;
             }
             if let Command::Copy { bytes, .. } = command {
                 recording.copied_bytes = recording.copied_bytes.saturating_add(bytes);

@@ -5,7 +5,7 @@ use std::{mem::ManuallyDrop, ops::Range, panic::Location, sync::Arc};
 use super::Block;
 use crate::{
     backend::Backend,
-    base::{Access, BufferName, Error, Result, locks::SpinLock, overlap},
+    base::{Access, AccessSet, BufferName, Error, Result, bookkeeping, locks::SpinLock},
     engine::{
         DeviceCore,
         timeline::{DeferredFree, OpStatus, QueuePosition, Timeline},
@@ -27,44 +27,40 @@ pub(crate) struct Allocation<B: Backend> {
 /// What an allocation's lock guards.
 pub(crate) struct AllocationState<B: Backend> {
     pub(crate) history: History<Timeline<B>>,
-    pub(super) guards: Vec<GuardEntry>,
+    /// Each with the place where it was taken.
+    pub(super) guards: AccessSet<&'static Location<'static>>,
+    /// A graph has it, so a replay can use it whatever is borrowed.
+    pub(crate) was_recorded: bool,
     pub(crate) name: BufferName,
 }
 
-/// A live host guard.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct GuardEntry {
-    pub(super) range: Range<usize>,
-    pub(super) access: Access,
-    pub(super) taken_at: &'static Location<'static>,
-}
-
 impl<B: Backend> AllocationState<B> {
-    /// Whether only `timeline` has touched the buffer, on just this range, and the host has no guard on it.
-    #[inline]
-    pub(crate) fn is_private(&self, range: &Range<usize>, timeline: &Arc<Timeline<B>>) -> bool {
-        self.guards.is_empty() && self.history.is_private(range, timeline)
+    /// Whether such an access of `timeline` can meet neither a guard nor another queue's work.
+    #[inline(always)]
+    pub(crate) fn is_private(&self, access: Access, timeline: &Arc<Timeline<B>>) -> bool {
+        self.guards.is_empty() && self.history.is_private(access, timeline)
     }
 
     #[inline]
     pub(crate) fn check_guards(&self, range: &Range<usize>, access: Access) -> Result<()> {
-        match self.guards.iter().find(|guard| guard.access.conflicts_with(access) && overlap(&guard.range, range)) {
-            Some(guard) => Err(Error::Guarded { buffer: self.name.to_string(), taken_at: guard.taken_at }),
+        match self.guards.conflict(range, access) {
+            Some((_, taken_at)) => Err(Error::Guarded { buffer: self.name.to_string(), taken_at }),
             None => Ok(()),
         }
     }
 }
 
 impl<B: Backend> Allocation<B> {
-    pub(crate) fn new<T>(
+    pub(crate) fn new(
         device: &Arc<DeviceCore<B>>,
         block: Block<B>,
-        len: usize,
+        (element, len): (usize, usize),
         allocated_at: &'static Location<'static>,
     ) -> Arc<Self> {
         let name = BufferName { given: None, allocated_at };
-        let state = AllocationState { history: History::default(), guards: Vec::new(), name };
-        let (block, element) = (ManuallyDrop::new(block), size_of::<T>());
+        let state =
+            AllocationState { history: History::default(), guards: AccessSet::default(), was_recorded: false, name };
+        let block = ManuallyDrop::new(block);
         Arc::new(Self { block, element, len, state: SpinLock::new(state), device: device.clone() })
     }
 }
@@ -74,17 +70,18 @@ impl<B: Backend> Allocation<B> {
 impl<B: Backend> Drop for Allocation<B> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        let mut block = unsafe { ManuallyDrop::take(&mut self.block) };
         let mut running = Positions::default();
-        for record in self.state.lock().history.records() {
+        self.state.lock().history.for_each_record(|record| {
             if !record.queue.frontier.has_completed(record.seq) {
                 running.add(&record.queue, record.seq);
             }
-        }
+        });
         if running.is_empty() {
             return;
         }
-        if let Some(last) = follower_of_all(&running) {
+        block.count_as_dropped();
+        if let Some(last) = bookkeeping(|| follower_of_all(&running)) {
             return last.queue.free_after(last.seq, DeferredFree::OneQueue(block));
         }
         let block = Arc::new(block);

@@ -5,7 +5,7 @@
 
 use std::panic::Location;
 
-use super::{HostAccess, OwnedSpan, Span, allocation::GuardEntry};
+use super::{AllocationState, HostAccess, OwnedSpan, Span};
 use crate::{
     backend::Backend,
     base::{Access, Awaited, OpName, Result, Site},
@@ -14,18 +14,30 @@ use crate::{
     sync::Token,
 };
 
-/// An entry in an allocation's list of guards. Its drop removes the entry.
-struct GuardRegistration<B: Backend> {
+/// An entry in an allocation's set of guards. While it lives, submissions that conflict with it are refused.
+pub(crate) struct GuardRegistration<B: Backend> {
     memory: OwnedSpan<B>,
-    entry: GuardEntry,
+    access: Access,
+    taken_at: &'static Location<'static>,
+}
+
+impl<B: Backend> GuardRegistration<B> {
+    /// `state` is that of the span's allocation.
+    pub(crate) fn new(
+        state: &mut AllocationState<B>,
+        span: Span<'_, B>,
+        access: Access,
+        taken_at: &'static Location<'static>,
+    ) -> Self {
+        state.guards.insert(&span.range(), access, taken_at);
+        Self { memory: OwnedSpan::new(span), access, taken_at }
+    }
 }
 
 impl<B: Backend> Drop for GuardRegistration<B> {
     fn drop(&mut self) {
-        let guards = &mut self.memory.span().allocation.state.lock().guards;
-        if let Some(index) = guards.iter().position(|entry| *entry == self.entry) {
-            guards.swap_remove(index);
-        }
+        let span = self.memory.span();
+        span.allocation.state.lock().guards.remove(&span.range(), self.access, self.taken_at);
     }
 }
 
@@ -38,16 +50,18 @@ pub(crate) struct GuardRequest<B: Backend> {
 impl<B: Backend> GuardRequest<B> {
     #[track_caller]
     pub(crate) fn new(span: Span<'_, B>, access: Access) -> Result<Self> {
-        let entry = GuardEntry { range: span.range(), access, taken_at: Location::caller() };
-        let site = Site { name: &OpName::Builtin("host access"), location: entry.taken_at };
+        span.allocation.device.reactor_core().process.check()?;
+        let site = Site { name: &OpName::Builtin("host access"), location: Location::caller() };
         // The host follows only what has settled, which no history reports as a conflict. So its clock is empty.
         let (clock, mut hazards) = (Clock::default(), Hazards::default());
         let new = span.with_access(access).made_at(site, &clock);
         let mut state = span.allocation.state.lock();
-        state.check_guards(&entry.range, access)?;
+        state.check_guards(&new.range, access)?;
         resolve(span.allocation.device.waits, (&state.name, &state.history), None, &new, &mut hazards)?;
-        state.guards.push(entry.clone());
-        Ok(Self { registration: GuardRegistration { memory: OwnedSpan::new(span), entry }, hazards: hazards.positions })
+        Ok(Self {
+            registration: GuardRegistration::new(&mut state, span, access, site.location),
+            hazards: hazards.positions,
+        })
     }
 
     /// Blocks until the hazards have finished.
@@ -74,10 +88,10 @@ pub(crate) struct HostGuard<B: Backend> {
 
 impl<B: Backend> HostGuard<B> {
     fn new(registration: GuardRegistration<B>) -> Result<Self> {
-        Ok(Self { access: registration.memory.span().host_access(registration.entry.access)?, registration })
+        Ok(Self { access: registration.memory.span().host_access(registration.access)?, registration })
     }
 
     pub(crate) fn elements<T>(&self) -> *mut [T] {
-        std::ptr::slice_from_raw_parts_mut(self.access.address.as_ptr(), self.registration.entry.range.len())
+        std::ptr::slice_from_raw_parts_mut(self.access.address.as_ptr(), self.registration.memory.span().len)
     }
 }

@@ -1,37 +1,46 @@
-//! Blocks of memory: where they come from, and where they go.
+//! Where blocks of memory come from, and how much there is of each kind.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use super::{Block, pinned_cache::PinnedCache};
 use crate::{
-    backend::{Address, Attempt, Backend, Region},
-    base::{Access, Error, Place, Result, locks::Mutex},
+    backend::{Address, Attempt, Backend},
+    base::{Error, Place, Result, locks::Mutex},
 };
 
 const SMALLEST_PINNED: usize = 4096;
+/// What the pinned cache may keep by default, beyond twice the peak in use.
+const PINNED_CACHE_SLACK: usize = 256 << 20;
+
+/// The byte counts of one kind of memory.
+#[derive(Default)]
+pub(super) struct Usage {
+    /// In blocks that exist.
+    pub(super) in_use: AtomicUsize,
+    /// Of dropped buffers whose work has not been seen to finish.
+    pub(super) dropped: AtomicUsize,
+    /// All that has ever come free. It wraps.
+    pub(super) released: AtomicUsize,
+}
 
 /// One device's memory. The backend pools device memory; pinned memory is cached here, as freeing it blocks.
 pub(crate) struct Heap<B: Backend> {
     pub(crate) backend: Arc<B>,
-    /// Spare pinned blocks, by size.
-    cache: Mutex<BTreeMap<usize, Vec<Address>>>,
-    device_bytes: AtomicUsize,
-    pinned_bytes: AtomicUsize,
+    pub(super) cache: Mutex<PinnedCache>,
+    /// `None` for the default, which follows `peak_pinned`.
+    cache_limit: Option<usize>,
+    peak_pinned: AtomicUsize,
+    device: Usage,
+    pinned: Usage,
 }
 
 impl<B: Backend> Heap<B> {
-    pub(crate) fn new(backend: Arc<B>) -> Arc<Self> {
-        Arc::new(Self {
-            backend,
-            cache: Mutex::default(),
-            device_bytes: AtomicUsize::new(0),
-            pinned_bytes: AtomicUsize::new(0),
-        })
+    pub(crate) fn new(backend: Arc<B>, cache_limit: Option<usize>) -> Arc<Self> {
+        let (device, pinned) = Default::default();
+        Arc::new(Self { backend, cache: Mutex::default(), cache_limit, peak_pinned: 0.into(), device, pinned })
     }
 
     /// The size of the pinned block that serves `bytes`: one of four sizes for each doubling.
@@ -47,139 +56,80 @@ impl<B: Backend> Heap<B> {
         attempt: Attempt,
     ) -> Result<Block<B>> {
         let address = if bytes == 0 { Address::EMPTY } else { self.backend.alloc(stream, bytes, attempt)? };
-        Ok(self.adopt(Place::Device, address, bytes))
+        Ok(Block::adopt(self, Place::Device, address, bytes))
     }
 
     /// It may hold an earlier buffer's contents.
     pub(crate) fn cached_pinned_block(self: &Arc<Self>, bytes: usize) -> Option<Block<B>> {
         let size = Self::pinned_size(bytes);
-        let address = if size == 0 { Address::EMPTY } else { self.cache.lock().get_mut(&size)?.pop()? };
-        Some(self.adopt(Place::Pinned, address, size))
+        let address = if size == 0 { Address::EMPTY } else { self.cache.lock().take(size)? };
+        Some(self.adopt_pinned(address, size))
     }
 
     pub(crate) fn new_pinned_block(self: &Arc<Self>, bytes: usize, attempt: Attempt) -> Result<Block<B>> {
         let size = Self::pinned_size(bytes);
         match self.backend.alloc_pinned(size, attempt) {
-            Ok(address) => Ok(self.adopt(Place::Pinned, address, size)),
+            Ok(address) => Ok(self.adopt_pinned(address, size)),
             Err(Error::OutOfMemory { place, .. }) => Err(Error::OutOfMemory { place, bytes }),
             Err(error) => Err(error),
         }
     }
 
-    /// Takes charge of memory that the backend can free.
-    pub(crate) fn adopt(self: &Arc<Self>, place: Place, address: Address, bytes: usize) -> Block<B> {
-        self.count(place).fetch_add(bytes, Ordering::Relaxed);
-        Block { heap: self.clone(), place, address, bytes, crosses_devices: AtomicBool::new(false) }
+    fn adopt_pinned(self: &Arc<Self>, address: Address, size: usize) -> Block<B> {
+        let block = Block::adopt(self, Place::Pinned, address, size);
+        self.peak_pinned.fetch_max(self.in_use(Place::Pinned), Relaxed);
+        block
     }
 
-    fn count(&self, place: Place) -> &AtomicUsize {
+    pub(super) fn usage(&self, place: Place) -> &Usage {
         match place {
-            Place::Device => &self.device_bytes,
-            Place::Pinned => &self.pinned_bytes,
+            Place::Device => &self.device,
+            Place::Pinned => &self.pinned,
         }
     }
 
     pub(crate) fn in_use(&self, place: Place) -> usize {
-        self.count(place).load(Ordering::Relaxed)
+        self.usage(place).in_use.load(Relaxed)
+    }
+
+    pub(crate) fn dropped(&self, place: Place) -> usize {
+        self.usage(place).dropped.load(Relaxed)
+    }
+
+    pub(crate) fn released(&self, place: Place) -> usize {
+        self.usage(place).released.load(Relaxed)
     }
 
     pub(crate) fn cached_pinned(&self) -> usize {
-        self.cache.lock().iter().map(|(size, blocks)| size * blocks.len()).sum()
+        self.cache.lock().bytes()
     }
 
-    /// It may block until the device is idle.
-    pub(crate) fn free_cached_pinned(&self) {
-        let cache = std::mem::take(&mut *self.cache.lock());
-        for (size, blocks) in cache {
-            // SAFETY: a block enters the cache, with its size, only when every access to it has finished.
-            blocks.into_iter().for_each(|address| unsafe { self.backend.free_pinned(address, size) });
-        }
+    /// How far the cache should shrink, if it is over its limit.
+    pub(crate) fn cache_target(&self) -> Option<usize> {
+        // What is in use will come to the cache, at a moment when nothing may be freed. So there must be room for it.
+        let room =
+            || (2 * self.peak_pinned.load(Relaxed) + PINNED_CACHE_SLACK).saturating_sub(self.in_use(Place::Pinned));
+        // Each shrinking waits for the device, so the default frees enough to last a while.
+        let (limit, target) = self.cache_limit.map_or_else(|| (room(), room() / 2), |limit| (limit, limit));
+        (self.cached_pinned() > limit).then_some(target)
+    }
+
+    /// Frees cached blocks until at most `bytes` are left. It may block until the device is idle.
+    pub(crate) fn shrink_cache(&self, bytes: usize) {
+        let evicted = self.cache.lock().evict_down_to(bytes);
+        // SAFETY: a block enters the cache, with its size, only when every access to it has finished.
+        evicted.into_iter().for_each(|(address, size)| unsafe { self.backend.free_pinned(address, size) });
+    }
+
+    /// Empties the cache, and forgets the peak.
+    pub(crate) fn trim(&self) {
+        self.shrink_cache(0);
+        self.peak_pinned.store(self.in_use(Place::Pinned), Relaxed);
     }
 }
 
 impl<B: Backend> Drop for Heap<B> {
     fn drop(&mut self) {
-        self.free_cached_pinned();
-    }
-}
-
-/// Owned memory. Whoever gives it to the device must keep it until that work has finished.
-pub(crate) struct Block<B: Backend> {
-    heap: Arc<Heap<B>>,
-    pub(crate) place: Place,
-    pub(crate) address: Address,
-    bytes: usize,
-    crosses_devices: AtomicBool,
-}
-
-impl<B: Backend> Block<B> {
-    pub(crate) fn region(&self, offset: usize) -> Region<'_, B> {
-        Region { owner: &self.heap.backend, place: self.place, address: self.address.offset(offset) }
-    }
-
-    pub(crate) fn host_access(&self, offset: usize, bytes: usize, access: Access) -> Result<HostAccess<B>> {
-        let address = self.address.offset(offset);
-        if bytes > 0 {
-            self.heap.backend.begin_host_access(address, bytes, access)?;
-        }
-        Ok(HostAccess { backend: self.heap.backend.clone(), address, bytes, access })
-    }
-
-    /// Notes that a queue of another device uses it.
-    pub(crate) fn note_other_device(&self) {
-        self.crosses_devices.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn crosses_devices(&self) -> bool {
-        self.crosses_devices.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn can_be_freed_on_a_queue(&self) -> bool {
-        self.place == Place::Device && !self.crosses_devices()
-    }
-
-    /// Frees the memory in `stream`'s order, and leaves an empty block.
-    ///
-    /// # Safety
-    /// - It is device memory of `stream`'s device, and `stream` follows every access to it.
-    pub(crate) unsafe fn free_on(&mut self, stream: &B::Stream) {
-        let bytes = self.disown();
-        if bytes > 0 {
-            // SAFETY: the block owned this allocation, and the caller vouches for the order.
-            unsafe { self.heap.backend.free(Some(stream), self.address, bytes) };
-        }
-    }
-
-    /// Stops owning the memory, and gives its size.
-    pub(crate) fn disown(&mut self) -> usize {
-        self.heap.count(self.place).fetch_sub(self.bytes, Ordering::Relaxed);
-        std::mem::take(&mut self.bytes)
-    }
-}
-
-impl<B: Backend> Drop for Block<B> {
-    fn drop(&mut self) {
-        match (self.place, self.disown()) {
-            (_, 0) => {}
-            // SAFETY: the block owned this allocation, and its owner kept it until all work on it had finished.
-            (Place::Device, bytes) => unsafe { self.heap.backend.free(None, self.address, bytes) },
-            (Place::Pinned, bytes) => self.heap.cache.lock().entry(bytes).or_default().push(self.address),
-        }
-    }
-}
-
-/// Tells the backend, for as long as it lives, that the host touches a pinned range.
-pub(crate) struct HostAccess<B: Backend> {
-    backend: Arc<B>,
-    pub(crate) address: Address,
-    bytes: usize,
-    access: Access,
-}
-
-impl<B: Backend> Drop for HostAccess<B> {
-    fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.backend.end_host_access(self.address, self.bytes, self.access);
-        }
+        self.shrink_cache(0);
     }
 }

@@ -29,6 +29,15 @@ impl<B: Backend> Clone for Span<'_, B> {
 impl<B: Backend> Copy for Span<'_, B> {}
 
 impl<'a, B: Backend> Span<'a, B> {
+    pub(crate) fn whole(allocation: &'a Arc<Allocation<B>>) -> Self {
+        Self { allocation, start: 0, len: allocation.len }
+    }
+
+    /// The size of an element, and their number.
+    pub(crate) fn layout(&self) -> (usize, usize) {
+        (self.allocation.element, self.len)
+    }
+
     #[inline]
     pub(crate) fn range(&self) -> Range<usize> {
         self.start..self.start + self.len

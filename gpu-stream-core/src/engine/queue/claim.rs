@@ -22,18 +22,20 @@ impl<B: Backend> QueueCore<B> {
     pub(super) fn claim(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
         // Locks that are only tried need no order. A buffer that is used twice fails this too.
         let (mut buffers, mut are_private) = (ArrayVec::<_, MOST_PARAMS>::new(), true);
-        for BufferAccess { span, .. } in operation.accesses {
+        for BufferAccess { span, access } in operation.accesses {
             let Some(buffer) = span.allocation.state.try_lock().filter(|_| !buffers.is_full()) else {
                 buffers.clear();
                 return self.claim_in_address_order(state, operation, seq);
             };
-            are_private = are_private && buffer.is_private(&span.range(), &self.timeline);
+            are_private = are_private
+                && Arc::ptr_eq(&span.allocation.device, self.device())
+                && buffer.is_private(*access, &self.timeline);
             buffers.push(buffer);
         }
         if !are_private {
             return self.claim_locked(state, operation, seq, &mut buffers, |index| index);
         }
-        // Only this queue has touched these buffers, and it passed the checks the first time.
+        // There is nothing to refuse or to wait for.
         for (buffer, access) in buffers.iter_mut().zip(operation.accesses) {
             buffer.history.insert(&access.made_at(operation.site, &state.clock), (&self.timeline, seq));
         }

@@ -55,17 +55,19 @@ impl<B: Backend> QueueCore<B> {
 
     /// The spans are disjoint and equally long, and one is device memory of this device, or both are pinned.
     pub(crate) fn copy(&self, site: Site<'_>, from: Span<'_, B>, to: Span<'_, B>, when_full: WhenFull) -> Result<()> {
+        self.within_budget(from.bytes(), when_full, || Ok(((), self.copy_unbudgeted(site, from, to)?)))
+    }
+
+    /// As for [`copy`](Self::copy). Gives the sequence number.
+    pub(super) fn copy_unbudgeted(&self, site: Site<'_>, from: Span<'_, B>, to: Span<'_, B>) -> Result<u64> {
         let (backend, bytes) = (&self.device().backend, from.bytes());
         let operation = Operation { site, accesses: &[from.with_access(Access::Read), to.with_access(Access::Write)] };
-        self.within_budget(bytes, when_full, || {
-            let seq = match bytes {
-                0 => self.submit(operation, |_| Ok(())),
-                _ if is_between_pinned(from, to) => self.copy_on_host(operation, from, to),
-                // SAFETY: the spans are as this function requires, and `submit` orders and keeps them.
-                _ => self.submit(operation, |raw| unsafe { backend.copy(raw, from.region(), to.region(), bytes) }),
-            };
-            Ok(((), seq?))
-        })
+        match bytes {
+            0 => self.submit(operation, |_| Ok(())),
+            _ if is_between_pinned(from, to) => self.copy_on_host(operation, from, to),
+            // SAFETY: the spans are as this function requires, and `submit` orders and keeps them.
+            _ => self.submit(operation, |raw| unsafe { backend.copy(raw, from.region(), to.region(), bytes) }),
+        }
     }
 }
 

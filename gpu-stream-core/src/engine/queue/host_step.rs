@@ -7,8 +7,8 @@ use std::{sync::Arc, time::Instant};
 use super::{Operation, QueueCore};
 use crate::{
     backend::Backend,
-    base::{Access, Result, UserCode, contain},
-    engine::{OwnedSpan, Span},
+    base::{Access, Awaited, Result, UserCode, contain},
+    engine::{GateCore, OwnedSpan, Span},
     sync::{HostTask, Token},
     traits::Stream,
 };
@@ -16,20 +16,22 @@ use crate::{
 impl<B: Backend> QueueCore<B> {
     /// Runs `step` with the outcome of the work before it. Unless that is an error, the step has the operation's accesses.
     fn host_step(&self, operation: Operation<'_, B>, step: impl FnOnce(Result<()>) + Send + 'static) -> Result<u64> {
-        let (gate, reached) = (self.device().gate()?, self.device().cached_event()?);
+        let (gate, reached) = (GateCore::new(self.device())?, self.device().cached_event()?);
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
         let mut step = Some(step);
-        self.submit(operation, |raw| {
+        let seq = self.submit(operation, |raw| {
             let steps = self.stream.host_steps.lock();
             raw.record(&reached)?;
             self.device().backend.hold(raw, &gate.raw)?;
-            let step = step.take();
+            let (step, gate) = (step.take(), gate.clone());
             steps.push(Arc::new(reached), move |outcome| {
                 UserCode::HostStep.run(|| step.into_iter().for_each(|step| step(outcome.clone())));
                 gate.open();
             });
             Ok(())
-        })
+        })?;
+        gate.note_hold(self.position(seq));
+        Ok(seq)
     }
 
     /// A copy between pinned buffers. The driver would do it at once, blocking the caller behind the stream.
@@ -53,19 +55,19 @@ impl<B: Backend> QueueCore<B> {
         operation: Operation<'_, B>,
         step: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<Token> {
-        let task = Arc::new(HostTask::default());
+        let task = HostTask::new(Awaited::Host);
         let (running, reactor) = (task.clone(), self.device().reactor_core().clone());
         self.host_step(operation, move |outcome| {
             let start = Instant::now();
             let ran =
-                contain(|| outcome.and_then(|()| step())).inspect_err(|panic| reactor.report_panic(panic.clone()));
+                contain(|| outcome.and_then(|()| step())).inspect_err(|panic| reactor.panics.report(panic.clone()));
             if let Ok(Err(error)) = &ran {
                 tracing::warn!(%error, "a host step failed");
             }
             running.finish(ran.and_then(|result| result), start.elapsed());
         })?;
         // The stream's part comes first, as only a wait for that makes progress on the device.
-        let stream = Token::of_stream(self.timeline.frontier.id, self.record(None)?.into_work());
+        let stream = Token::of_stream(self.timeline.frontier.id, self.record()?.into_work());
         let timed = task.clone();
         Ok(stream.with_child(Token::of_task(task)).timed_by(move || timed.took()))
     }

@@ -3,35 +3,41 @@
 mod alloc;
 mod claim;
 mod copy;
+mod download;
 mod host_step;
 mod legacy;
 mod staging;
 mod stream;
 mod submit;
+mod synchronize;
+mod upload;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64},
+};
 
 pub(crate) use claim::MOST_PARAMS;
 pub(crate) use copy::{WhenFull, is_between_pinned};
+pub(crate) use download::DownloadSlot;
 pub(super) use legacy::LegacyOrder;
-pub(crate) use staging::{DownloadSlot, slot_len};
 pub(super) use stream::{StreamCore, synchronize_raw};
 pub(crate) use submit::Operation;
 use submit::QueueState;
 
 use super::{
-    DeviceCore,
+    DeviceCore, GateCore,
     timeline::{OpHandle, PublishedOp, QueuePosition, Timeline},
 };
 use crate::{
     backend::Backend,
     base::{
-        Awaited, Result, StreamKind, StreamOptions, UserCode,
+        Awaited, Result, Site, StreamKind, StreamOptions, UserCode, bookkeeping,
         locks::{Mutex, MutexGuard},
     },
-    order::{Clock, Frontier, Position},
+    order::{Frontier, Position},
     sync::TokenList,
-    traits::{Event, Stream},
+    traits::Stream,
 };
 
 /// What the clones of a `Queue` share: a stream, the timeline of its operations, and the vector clock of the next one.
@@ -39,56 +45,72 @@ pub(crate) struct QueueCore<B: Backend> {
     pub(crate) timeline: Arc<Timeline<B>>,
     /// The queue's lock, which a submitter holds across its driver calls.
     state: Mutex<QueueState<B>>,
+    /// The holder of that lock is in a call that may block.
+    is_submitting: AtomicBool,
+    /// A copy of the last sequence number, for use without the lock.
+    last_seq: AtomicU64,
     pub(crate) stream: Arc<StreamCore<B>>,
-}
-
-/// All that a `synchronize` or `is_done` of a queue covers.
-struct SyncScope<B: Backend> {
-    /// The queue's newest operation.
-    own: Option<OpHandle<B>>,
-    /// For the default queue, the blocking queues' newest operations.
-    others: Vec<OpHandle<B>>,
-    /// What has finished once those have, beyond the clock of `own`.
-    implied: Option<Clock>,
-}
-
-impl<B: Backend> SyncScope<B> {
-    fn ops(&self) -> impl Iterator<Item = &OpHandle<B>> {
-        self.own.iter().chain(&self.others)
-    }
-
-    fn observe(&self) {
-        self.own.iter().map(|op| &op.clock).chain(&self.implied).for_each(Clock::observe);
-    }
+    device: Arc<DeviceCore<B>>,
 }
 
 impl<B: Backend> QueueCore<B> {
     pub(crate) fn open(device: &Arc<DeviceCore<B>>, raw: B::Stream, options: StreamOptions) -> Arc<Self> {
-        Self::on(StreamCore::new(device, raw, options))
+        Self::on(device, StreamCore::new(&device.reactor, raw, options))
     }
 
-    fn on(stream: Arc<StreamCore<B>>) -> Arc<Self> {
-        let device = &stream.device;
+    pub(super) fn on(device: &Arc<DeviceCore<B>>, stream: Arc<StreamCore<B>>) -> Arc<Self> {
         let frontier = Frontier::new(stream.name.clone(), device.waits);
-        let timeline = device.timelines.open(frontier, stream.raw.kind(), TokenList::new(device.reactor_core()));
-        Arc::new(Self { timeline, state: Mutex::new(QueueState::default()), stream })
+        if stream.is_exposed() {
+            frontier.note_unknown_stalls();
+        }
+        Arc::new(Self {
+            timeline: device.timelines.open(frontier, stream.raw.kind(), TokenList::new(device.reactor_core())),
+            state: Mutex::new(QueueState::default()),
+            is_submitting: AtomicBool::new(false),
+            last_seq: AtomicU64::new(0),
+            stream,
+            device: device.clone(),
+        })
     }
 
     /// A queue on the same stream that knows nothing of this one's work, though its synchronize waits for it.
     pub(crate) fn for_new_lease(&self) -> Arc<Self> {
-        let queue = Self::on(self.stream.clone());
+        let queue = Self::on(&self.device, self.stream.clone());
         queue.state.lock().has_unrecorded_work = true;
+        if self.device.backend.is_any_gate_shut() {
+            queue.timeline.frontier.note_unknown_stalls();
+        }
         queue
+    }
+
+    /// Notes that the program has the raw stream, and may put work or a hold on it.
+    pub(crate) fn expose(&self) {
+        self.timeline.frontier.note_unknown_stalls();
+        self.stream.expose(&self.device);
     }
 
     #[inline]
     pub(crate) fn device(&self) -> &Arc<DeviceCore<B>> {
-        &self.stream.device
+        &self.device
+    }
+
+    /// Refuses a call that could hang, and any call once the timeline has failed.
+    #[inline]
+    fn check_usable(&self) -> Result<()> {
+        self.device.reactor_core().process.check()?;
+        UserCode::permit("using a queue", Awaited::Device)?;
+        self.timeline.check()
+    }
+
+    /// What is put on a stream that is being captured does not run, and might later, when nothing orders it.
+    #[inline]
+    fn check_not_capturing(&self) -> Result<()> {
+        if self.stream.is_exposed() { self.device.backend.check_not_capturing(&self.stream.raw) } else { Ok(()) }
     }
 
     #[inline]
     fn lock(&self) -> Result<MutexGuard<'_, QueueState<B>>> {
-        UserCode::permit("using a queue", Awaited::Device)?;
+        self.check_usable()?;
         Ok(self.state.lock())
     }
 
@@ -111,25 +133,36 @@ impl<B: Backend> QueueCore<B> {
         self.timeline.last().expect("only a closed timeline gives up its newest operation")
     }
 
-    /// The operation that a record made now stands for. The newest serves if nothing has come since.
-    pub(crate) fn record(&self, timer: Option<&B::Event>) -> Result<OpHandle<B>> {
+    /// Gives `keep` the operation that a record made now stands for. The newest serves if nothing has come since.
+    ///
+    /// The queue is still locked then, so that threads which record one event cannot leave it at the older record.
+    pub(crate) fn record_with<R>(&self, timer: Option<&B::Event>, keep: impl FnOnce(OpHandle<B>) -> R) -> Result<R> {
         let mut state = self.lock()?;
-        self.timeline.check()?;
         let is_stale = state.is_new() || state.has_unrecorded_work || self.stream.is_exposed();
         // On these streams a record is work, which the driver orders.
         if is_stale || self.has_legacy_order() || timer.is_some() {
             self.submit_marker(&mut state, |raw| timer.map_or(Ok(()), |timer| raw.record(timer)))?;
         }
-        Ok(self.last())
+        Ok(keep(self.last()))
+    }
+
+    pub(crate) fn record(&self) -> Result<OpHandle<B>> {
+        self.record_with(None, |op| op)
     }
 
     pub(crate) fn wait(&self, op: &PublishedOp<B>) -> Result<()> {
         let mut state = self.lock()?;
-        self.timeline.check()?;
+        self.check_not_capturing()?;
         let (frontier, seq) = (&op.timeline.frontier, op.seq);
-        if !frontier.was_observed(seq) && !state.clock.covers(frontier.id, seq) {
+        if state.clock.covers(frontier.id, seq) {
+            // It is followed already.
+        } else if frontier.was_observed(seq) {
+            // The thread that observed it may still be marking what it follows, and the next claim needs that done.
+            op.clock.observe();
+        } else {
             if !frontier.has_completed(seq) {
                 op.timeline.check()?;
+                let _submitting = self.begin_submitting();
                 self.stream.raw.wait(&op.event)?;
             }
             state.clock.join(&op.clock);
@@ -143,67 +176,16 @@ impl<B: Backend> QueueCore<B> {
         Ok(())
     }
 
-    /// Unlike a record, it adds no order between the default stream and blocking streams.
-    fn sync_scope(&self) -> Result<SyncScope<B>> {
-        let mut state = self.lock()?;
-        self.timeline.check()?;
-        let blocking = (self.timeline.kind == StreamKind::LegacyDefault).then(|| {
-            let legacy = self.device().legacy.lock();
-            (
-                self.device().timelines.newest_ops(|kind| kind != StreamKind::NonBlocking).0,
-                legacy.before(StreamKind::LegacyDefault).clone(),
-            )
-        });
-        // An idle stream has passed its waits, which a marker recorded only now could not show at once.
-        let mut passed = None;
-        if state.has_unrecorded_work && !self.has_legacy_order() {
-            if self.stream.raw.peek()? {
-                passed = Some(state.clock.clone());
-            } else {
-                self.submit_marker(&mut state, |_| Ok(()))?;
-            }
-        }
-        let own = self.timeline.last();
-        if own.is_none() {
-            self.device().backend.check()?;
-        }
-        let (others, implied) = blocking.map_or((Vec::new(), passed), |(ops, clock)| (ops, Some(clock)));
-        Ok(SyncScope { own, others, implied })
-    }
-
-    pub(crate) fn is_done(&self) -> Result<bool> {
-        UserCode::permit("using a queue", Awaited::Device)?;
-        self.timeline.check()?;
-        // Poll without the queue's lock first: a submitter that a full stream blocks may hold it for long.
-        let last = self.timeline.last();
-        if let Some(last) = &last
-            && !self.device().reactor_core().poll(|| last.peek())?
-        {
-            return Ok(false);
-        }
-        let scope = self.sync_scope()?;
-        let is_done = self.device().reactor_core().poll(|| {
-            for op in scope.ops().filter(|op| last.as_ref().is_none_or(|polled| !Arc::ptr_eq(polled, op))) {
-                if !op.peek()? {
-                    return Ok(false);
-                }
-            }
-            if self.stream.is_exposed() { self.stream.raw.peek() } else { Ok(true) }
-        })?;
-        if is_done {
-            scope.observe();
-        }
-        Ok(is_done)
-    }
-
-    pub(crate) fn synchronize(&self) -> Result<()> {
-        let scope = self.sync_scope()?;
-        scope.ops().try_for_each(|op| op.block("synchronizing a queue"))?;
-        if self.stream.is_exposed() {
-            synchronize_raw(&self.stream.raw)?;
-        }
-        scope.observe();
+    /// Stalls the queue until `gate` is open.
+    pub(crate) fn hold(&self, site: Site<'_>, gate: &GateCore<B>) -> Result<()> {
+        let seq = self.submit(Operation { site, accesses: &[] }, |raw| self.device.backend.hold(raw, &gate.raw))?;
+        gate.note_hold(self.position(seq));
         Ok(())
+    }
+
+    /// Keeps `value` until the operation `seq` has finished or failed, and then drops it where that may block.
+    pub(crate) fn keep_until(&self, seq: u64, value: impl Send + 'static) {
+        self.stream.host_steps.lock().push(Arc::new(self.position(seq)), |_| drop(value));
     }
 }
 
@@ -212,7 +194,7 @@ impl<B: Backend> Drop for QueueCore<B> {
         // The stream goes with the queue, so only an event can tell a later synchronize of work put on it directly.
         if self.stream.is_exposed() && self.timeline.kind != StreamKind::LegacyDefault {
             // A failure is the timeline's, and shows there.
-            let _ = self.submit_marker(&mut self.state.lock(), |_| Ok(()));
+            let _ = bookkeeping(|| self.submit_last_marker());
         }
         self.timeline.close();
     }

@@ -9,7 +9,7 @@ use crate::{
     backend::Backend,
     base::{Awaited, Result, StreamKind, StreamOptions, UserCode, locks::Mutex},
     engine::{DeviceCore, QueuePosition},
-    sync::{Callbacks, CompletionList, CopyBudget},
+    sync::{Callbacks, CompletionList, CopyBudget, Reactor},
     traits::Stream,
 };
 
@@ -27,33 +27,32 @@ pub(crate) struct StreamCore<B: Backend> {
     pub(super) staging: CopyBudget<QueuePosition<B>>,
     /// Others have the raw handle, so the last operation's event may not cover all its work.
     exposed: AtomicBool,
-    pub(super) device: Arc<DeviceCore<B>>,
 }
 
 impl<B: Backend> StreamCore<B> {
-    pub(super) fn new(device: &Arc<DeviceCore<B>>, raw: B::Stream, options: StreamOptions) -> Arc<Self> {
+    pub(crate) fn new(reactor: &Reactor, raw: B::Stream, options: StreamOptions) -> Arc<Self> {
         Arc::new(Self {
             name: if options.name.is_empty() { raw.id().to_string() } else { options.name }.into(),
-            callbacks: Callbacks::new(&device.reactor),
-            host_steps: Mutex::new(device.reactor_core().new_background_list()),
+            callbacks: Callbacks::new(reactor),
+            host_steps: Mutex::new(reactor.core().new_background_list()),
             copy_budget: options.copy_budget.map(CopyBudget::new),
             staging: CopyBudget::new(STAGING_BYTES),
-            // Anyone can submit to the default stream. The device synchronizes it through a handle of its own.
+            // Anyone can submit to the default stream. The device keeps it apart from the other exposed ones.
             exposed: AtomicBool::new(raw.kind() == StreamKind::LegacyDefault),
-            device: device.clone(),
             raw,
         })
     }
 
     /// Notes that the program has the raw handle.
-    pub(crate) fn expose(self: &Arc<Self>) {
+    pub(super) fn expose(self: &Arc<Self>, device: &DeviceCore<B>) {
         if !self.exposed.swap(true, Ordering::AcqRel) {
-            let mut exposed = self.device.exposed.lock();
+            let mut exposed = device.exposed.lock();
             exposed.retain(|stream| stream.strong_count() > 0);
             exposed.push(Arc::downgrade(self));
         }
     }
 
+    #[inline]
     pub(super) fn is_exposed(&self) -> bool {
         self.exposed.load(Ordering::Acquire)
     }

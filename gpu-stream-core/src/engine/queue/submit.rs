@@ -1,11 +1,14 @@
 //! The one path by which work reaches a stream. `README.md` beside this file has the protocol.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use super::QueueCore;
 use crate::{
     backend::Backend,
-    base::{Backoff, Idle, Result, Site, contain},
+    base::{Backoff, Idle, Result, Site, bookkeeping, contain, locks::MutexGuard},
     engine::{
         BufferAccess,
         timeline::{OpHandle, OpStatus, PublishedOp, Timeline},
@@ -30,6 +33,8 @@ pub(super) struct QueueState<B: Backend> {
     pub(super) clock: Clock,
     /// The sequence number of the last operation.
     seq: u64,
+    /// How many operations were no markers.
+    work_count: u64,
     /// The stream has waits, or an earlier lease's work, that the last operation's event does not cover.
     pub(super) has_unrecorded_work: bool,
     /// A finished operation, to reuse for the next one.
@@ -46,6 +51,7 @@ impl<B: Backend> Default for QueueState<B> {
         Self {
             clock: Clock::default(),
             seq: 0,
+            work_count: 0,
             has_unrecorded_work: false,
             spare: None,
             hazards: Hazards::default(),
@@ -61,6 +67,16 @@ impl<B: Backend> QueueState<B> {
     }
 }
 
+/// Sets [`QueueCore::is_submitting`] back when it is dropped.
+pub(super) struct Submitting<'a>(&'a AtomicBool);
+
+impl Drop for Submitting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
+}
+
 impl<B: Backend> QueueCore<B> {
     /// Orders `operation` after its hazards, and calls `body` to put it on the stream. Gives its sequence number.
     #[inline]
@@ -69,7 +85,7 @@ impl<B: Backend> QueueCore<B> {
         operation: Operation<'_, B>,
         body: impl FnOnce(&B::Stream) -> Result<()>,
     ) -> Result<u64> {
-        self.submit_locked(&mut *self.lock()?, Some(operation), body)
+        self.submit_locked(&mut *self.lock_with_room()?, Some(operation), body)
     }
 
     pub(super) fn submit_with_handle(
@@ -77,9 +93,32 @@ impl<B: Backend> QueueCore<B> {
         operation: Operation<'_, B>,
         body: impl FnOnce(&B::Stream) -> Result<()>,
     ) -> Result<OpHandle<B>> {
-        let mut state = self.lock()?;
+        let mut state = self.lock_with_room()?;
         self.submit_locked(&mut state, Some(operation), body)?;
         Ok(self.last())
+    }
+
+    /// A full stream would block inside the driver, under locks that others need. So the wait for room comes first.
+    #[inline]
+    fn lock_with_room(&self) -> Result<MutexGuard<'_, QueueState<B>>> {
+        let queued = self.last_seq.load(Ordering::Relaxed).saturating_sub(self.timeline.frontier.completed());
+        if queued >= self.device.stream_depth {
+            self.wait_for_room()?;
+        }
+        self.lock()
+    }
+
+    #[cold]
+    fn wait_for_room(&self) -> Result<()> {
+        self.check_usable()?;
+        let Some(seq) = self.timeline.blocker(self.device.stream_depth) else { return Ok(()) };
+        self.device.reactor_core().hold_back("waiting for room on a stream", || self.timeline.poll(seq))
+    }
+
+    #[inline]
+    pub(super) fn begin_submitting(&self) -> Submitting<'_> {
+        self.is_submitting.store(true, Ordering::Relaxed);
+        Submitting(&self.is_submitting)
     }
 
     #[inline]
@@ -89,42 +128,68 @@ impl<B: Backend> QueueCore<B> {
         operation: Option<Operation<'_, B>>,
         body: impl FnOnce(&B::Stream) -> Result<()>,
     ) -> Result<u64> {
-        let (timeline, raw) = (&self.timeline, &self.stream.raw);
+        let (timeline, _submitting) = (&self.timeline, self.begin_submitting());
         timeline.check()?;
-        let mut legacy = self.has_legacy_order().then(|| self.device().legacy.lock());
-        if let Some(legacy) = &legacy {
-            state.clock.join(legacy.before(timeline.kind));
-        }
-        let mut handle = self.unshared_op(state)?;
+        self.check_not_capturing()?;
+        let legacy = self.has_legacy_order().then(|| self.device.legacy.begin(timeline.kind, &mut state.clock));
+        let handle = self.unshared_op(state)?;
         let seq = state.seq + 1;
-        if let Some(operation) = &operation
-            && let Err(refusal) = self.claim(state, operation, seq)
-        {
-            state.hazards = Hazards::default();
-            state.spare = Some(handle);
-            return Err(refusal);
+        if let Some(operation) = &operation {
+            if let Err(refusal) = self.claim(state, operation, seq) {
+                state.hazards = Hazards::default();
+                state.spare = Some(handle);
+                return Err(refusal);
+            }
+            state.work_count += 1;
         }
         state.seq = seq;
         if !state.hazards.positions.is_empty() {
-            self.wait_for_hazards(state).map_err(|error| timeline.fail(error))?;
+            self.or_fail(|| self.wait_for_hazards(state))?;
         }
         let outcome = contain(|| match operation {
             Some(operation) => self.run(state, operation.site, body),
-            None => body(raw),
+            None => body(&self.stream.raw),
         });
-        let op = Arc::get_mut(&mut handle).expect("`unshared_op` gave the only reference");
-        raw.record(&op.event).map_err(|error| timeline.fail(error))?;
-        state.clock.tick(&timeline.frontier, seq);
-        state.has_unrecorded_work = false;
-        op.seq = seq;
-        op.clock.copy_from(&state.clock);
-        if let Some(legacy) = &mut legacy {
-            legacy.note(timeline.kind, &op.clock);
+        self.record_and_publish(state, handle)?;
+        if legacy.is_some() {
+            self.device.legacy.note(timeline.kind, &state.clock);
         }
-        state.spare = timeline.publish(handle);
         drop(legacy);
         timeline.reclaim_after(seq);
         outcome?.map(|()| seq)
+    }
+
+    /// The marker of a queue that is being dropped. Nothing follows it, so it needs no place in the legacy order.
+    pub(super) fn submit_last_marker(&self) -> Result<()> {
+        self.device.reactor_core().process.check()?;
+        self.timeline.check()?;
+        self.check_not_capturing()?;
+        let mut state = self.state.lock();
+        let handle = self.unshared_op(&mut state)?;
+        state.seq += 1;
+        self.record_and_publish(&mut state, handle)
+    }
+
+    /// Without this step a claimed position cannot be published, so its error or panic fails the timeline.
+    #[inline(always)]
+    fn or_fail(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        match contain(step) {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(error)) | Err(error) => Err(self.timeline.fail(error)),
+        }
+    }
+
+    #[inline(always)]
+    fn record_and_publish(&self, state: &mut QueueState<B>, mut handle: OpHandle<B>) -> Result<()> {
+        let op = Arc::get_mut(&mut handle).expect("`unshared_op` gave the only reference");
+        self.or_fail(|| self.stream.raw.record(&op.event))?;
+        state.clock.tick(&self.timeline.frontier, state.seq);
+        state.has_unrecorded_work = false;
+        (op.seq, op.work_count) = (state.seq, state.work_count);
+        op.clock.copy_from(&state.clock);
+        state.spare = self.timeline.publish(handle);
+        self.last_seq.store(state.seq, Ordering::Relaxed);
+        Ok(())
     }
 
     #[inline]
@@ -139,7 +204,13 @@ impl<B: Backend> QueueCore<B> {
     #[cold]
     fn new_op(&self) -> Result<OpHandle<B>> {
         let event = self.device().cached_event()?;
-        Ok(Arc::new(PublishedOp { timeline: self.timeline.clone(), seq: 0, event, clock: Clock::default() }))
+        Ok(Arc::new(PublishedOp {
+            timeline: self.timeline.clone(),
+            seq: 0,
+            work_count: 0,
+            event,
+            clock: Clock::default(),
+        }))
     }
 
     #[inline]
@@ -171,7 +242,7 @@ impl<B: Backend> QueueCore<B> {
         let (found, mut added) = (producers.len() as u64, 0);
         follow_producers(clock, producers, |op| {
             // Nothing else polls queues that have few operations, so a clock would grow with each of a chain of them.
-            if op.clock.is_wide() && matches!(op.peek(), Ok(true)) {
+            if op.clock.is_wide() && matches!(bookkeeping(|| op.peek()), Ok(true)) {
                 return Ok(false);
             }
             self.stream.raw.wait(&op.event)?;

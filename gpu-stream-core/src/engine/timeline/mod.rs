@@ -3,26 +3,28 @@
 //! A timeline outlives its queue for as long as its work runs or a buffer's history names it. Its one
 //! lock is held only to move entries: events are polled, and memory is freed, outside it.
 
+mod frees;
 mod operation;
 mod registry;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
 };
 
+pub(crate) use frees::DeferredFree;
+use frees::DeferredFrees;
 pub(crate) use operation::{OpHandle, PublishedOp, QueuePosition};
 pub(crate) use registry::Registry;
 
-use super::memory::Block;
 use crate::{
     backend::Backend,
     base::{
-        Error, Result, StreamKind,
-        locks::{SpinGuard, SpinLock},
+        Error, Place, Result, StreamKind, bookkeeping,
+        locks::{SpinGuard, SpinLock, thread},
     },
     order::{Frontier, HasFrontier},
     sync::TokenList,
@@ -32,22 +34,8 @@ use crate::{
 /// Submission polls once for this many operations.
 const BATCH: u64 = 32;
 
-/// Memory whose buffer is gone, kept until an operation has finished.
-pub(crate) enum DeferredFree<B: Backend> {
-    /// This queue follows every access to it.
-    OneQueue(Block<B>),
-    /// Other queues keep it too, and the last to finish frees it.
-    SeveralQueues(Arc<Block<B>>),
-}
-
-impl<B: Backend> DeferredFree<B> {
-    fn block(&self) -> &Block<B> {
-        match self {
-            Self::OneQueue(block) => block,
-            Self::SeveralQueues(block) => block,
-        }
-    }
-}
+/// A timeline keeps this many finished operations for reuse. The events of the others go to the device's cache.
+const MOST_SPARE: usize = 128;
 
 /// What a timeline's lock guards.
 struct InFlightOps<B: Backend> {
@@ -57,11 +45,10 @@ struct InFlightOps<B: Backend> {
     published: u64,
     /// Finished operations, whose events can be recorded again.
     spare: VecDeque<OpHandle<B>>,
-    /// Device memory that can also be freed early, in this queue's order. Sorted by the operation it waits for.
-    stream_ordered_frees: VecDeque<(u64, DeferredFree<B>)>,
-    /// Memory that can be freed only once its operation has finished. Sorted likewise.
-    other_frees: VecDeque<(u64, DeferredFree<B>)>,
-    /// How many threads have taken memory out of those two lists, and are releasing it outside the lock.
+    frees: DeferredFrees<B>,
+    /// The operations that stall the queue until the host acts.
+    stalls: BTreeSet<u64>,
+    /// How many threads have taken memory out of `frees`, and are releasing it outside the lock.
     releasing: usize,
     /// The registry has this timeline on its list of those to sweep.
     listed: bool,
@@ -125,8 +112,8 @@ impl<B: Backend> Timeline<B> {
             ops: VecDeque::new(),
             published: 0,
             spare: VecDeque::new(),
-            stream_ordered_frees: VecDeque::new(),
-            other_frees: VecDeque::new(),
+            frees: DeferredFrees::default(),
+            stalls: BTreeSet::new(),
             releasing: 0,
             listed: false,
             closed: false,
@@ -141,7 +128,13 @@ impl<B: Backend> Timeline<B> {
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(cold_clone(error)))
+        self.failure.get().map_or(Ok(()), |error| Err(self.returned(error)))
+    }
+
+    #[cold]
+    fn returned(&self, error: &Error) -> Error {
+        self.tokens.reactor.error_returned();
+        error.clone()
     }
 
     /// Makes the next operation's position usable, and gives a finished operation to reuse, if there is one.
@@ -159,7 +152,7 @@ impl<B: Backend> Timeline<B> {
         if seq.is_multiple_of(BATCH) {
             loop {
                 let probe = self.in_flight.lock().ops.get(BATCH as usize).map(|op| op.seq - 1);
-                if !probe.is_some_and(|probe| matches!(self.poll(probe), Ok(true))) {
+                if !probe.is_some_and(|probe| matches!(bookkeeping(|| self.poll(probe)), Ok(true))) {
                     return;
                 }
             }
@@ -211,19 +204,19 @@ impl<B: Backend> Timeline<B> {
 
     /// Recycles the operations that have completed, and releases the memory that waited for them.
     fn retire(&self) {
-        let finished = |(seq, _): &(u64, DeferredFree<B>)| self.frontier.has_completed(*seq);
         loop {
             let mut guard = self.in_flight.lock();
-            let in_flight = &mut *guard;
-            while in_flight.ops.len() > 1 && self.frontier.has_completed(in_flight.ops[0].seq) {
+            let (in_flight, completed) = (&mut *guard, self.frontier.completed());
+            while in_flight.ops.len() > 1 && in_flight.ops[0].seq <= completed {
                 in_flight.ops.pop_front().into_iter().for_each(|op| in_flight.spare.push_back(op));
             }
-            let due = [&mut in_flight.stream_ordered_frees, &mut in_flight.other_frees]
-                .into_iter()
-                .find(|list| list.front().is_some_and(finished));
-            let Some(memory) = due.and_then(VecDeque::pop_front) else { return };
+            let surplus = (in_flight.spare.len() > MOST_SPARE).then(|| in_flight.spare.split_off(MOST_SPARE));
+            let memory = in_flight.frees.pop_due(completed);
+            if memory.is_none() && surplus.is_none() {
+                return;
+            }
             let _releasing = self.start_releasing(guard);
-            drop(memory);
+            drop((memory, surplus));
         }
     }
 
@@ -236,18 +229,20 @@ impl<B: Backend> Timeline<B> {
     pub(crate) fn fail(&self, error: Error) -> Error {
         self.failure.get_or_init(|| error.clone());
         let mut in_flight = self.in_flight.lock();
-        let memory = [std::mem::take(&mut in_flight.stream_ordered_frees), std::mem::take(&mut in_flight.other_frees)];
+        let mut frees = std::mem::take(&mut in_flight.frees);
         let _releasing = self.start_releasing(in_flight);
-        memory.into_iter().flatten().for_each(|(_, memory)| self.abandon(memory));
+        std::iter::from_fn(|| frees.pop_due(u64::MAX)).for_each(|memory| self.abandon(memory));
         error
     }
 
-    /// Releases memory whose work failed, if a fault is known to have stopped that work. Otherwise it is leaked.
+    /// Gives up memory whose work failed. It is released only if a fault of this device has stopped that work.
     fn abandon(&self, memory: DeferredFree<B>) {
-        if !matches!(self.tokens.reactor.check(), Err(Error::Fault { .. })) || memory.block().crosses_devices() {
-            tracing::warn!("memory is leaked, as work that failed may still be using it");
-            std::mem::forget(memory);
+        let Some(block) = memory.block() else { return };
+        if matches!(bookkeeping(|| self.tokens.reactor.check()), Err(Error::Fault { .. })) && !block.crosses_devices() {
+            return block.note_fault();
         }
+        tracing::warn!("memory is leaked, as work that failed may still be using it");
+        std::mem::forget(memory);
     }
 
     /// Releases `memory` once the position has finished.
@@ -260,20 +255,36 @@ impl<B: Backend> Timeline<B> {
         if self.frontier.has_completed(seq) {
             return drop((in_flight, memory));
         }
-        let is_stream_ordered = matches!(&memory, DeferredFree::OneQueue(block) if block.can_be_freed_on_a_queue());
-        let list = if is_stream_ordered { &mut in_flight.stream_ordered_frees } else { &mut in_flight.other_frees };
-        list.insert(list.partition_point(|(other, _)| *other <= seq), (seq, memory));
+        in_flight.frees.insert(seq, memory);
         self.ask_for_sweep(in_flight);
     }
 
-    /// Frees what it can in `stream`'s order, so that an allocation there can reuse it at once.
-    pub(crate) fn free_in_order_on(&self, stream: &B::Stream) {
+    /// Frees what it can in `stream`'s order, for an allocation of `bytes` there to reuse at once.
+    pub(crate) fn free_in_order_on(self: &Arc<Self>, stream: &B::Stream, bytes: usize) {
         loop {
-            let next = self.in_flight.lock().stream_ordered_frees.pop_front();
-            let Some((_, DeferredFree::OneQueue(mut block))) = next else { return };
+            let next = self.in_flight.lock().frees.pop_stream_ordered();
+            let Some((seq, DeferredFree::OneQueue(mut block))) = next else { break };
             // SAFETY: `stream` is this timeline's, and it follows every access to these blocks.
-            unsafe { block.free_on(stream) };
+            if let Some(freed) = unsafe { block.free_on(stream) } {
+                self.free_after(seq, DeferredFree::Freed(freed));
+            }
         }
+        self.in_flight.lock().frees.note_reuse(bytes);
+    }
+
+    /// The operation that must finish before the stream has fewer than `depth` pieces of work queued.
+    pub(crate) fn blocker(&self, depth: u64) -> Option<u64> {
+        let in_flight = self.in_flight.lock();
+        let oldest_allowed = in_flight.ops.back()?.work_count.checked_sub(depth)? + 1;
+        let first = &in_flight.ops[in_flight.ops.partition_point(|op| op.work_count < oldest_allowed)];
+        (first.work_count == oldest_allowed).then_some(first.seq)
+    }
+
+    /// Notes whether the operation `seq` stalls the queue until the host acts.
+    pub(crate) fn set_stall(&self, seq: u64, is_stalling: bool) {
+        let stalls = &mut self.in_flight.lock().stalls;
+        let _ = if is_stalling { stalls.insert(seq) } else { stalls.remove(&seq) };
+        self.frontier.set_first_stall(stalls.first().copied());
     }
 
     /// The queue is gone. The registry keeps the timeline until its work is done.
@@ -290,9 +301,9 @@ impl<B: Backend> Timeline<B> {
         }
     }
 
-    fn keeps_memory(&self) -> bool {
-        let in_flight = self.in_flight.lock();
-        !in_flight.stream_ordered_frees.is_empty() || !in_flight.other_frees.is_empty()
+    /// The first operation that memory of this kind waits for.
+    fn first_free(&self, place: Place) -> Option<u64> {
+        self.in_flight.lock().frees.first(place)
     }
 
     /// Releases what it can, and lets other threads finish what they are releasing.
@@ -301,18 +312,15 @@ impl<B: Backend> Timeline<B> {
             let mut in_flight = self.in_flight.lock();
             if in_flight.releasing > 0 {
                 drop(in_flight);
-                std::thread::yield_now();
+                thread::yield_now();
                 continue;
             }
-            let for_memory = [&in_flight.stream_ordered_frees, &in_flight.other_frees]
-                .iter()
-                .filter_map(|list| Some(list.front()?.0))
-                .min();
+            let for_memory = in_flight.frees.first_of_any();
             let is_running = !self.frontier.has_completed(in_flight.published) && self.failure.get().is_none();
             match for_memory.or((in_flight.closed && is_running).then_some(in_flight.published)) {
                 Some(seq) => {
                     drop(in_flight);
-                    if matches!(self.poll(seq), Ok(false)) {
+                    if matches!(bookkeeping(|| self.poll(seq)), Ok(false)) {
                         return SweepResult::Busy;
                     }
                 }
@@ -325,18 +333,17 @@ impl<B: Backend> Timeline<B> {
         }
     }
 
+    fn release_spare_ops(&self) {
+        let spare = std::mem::take(&mut self.in_flight.lock().spare);
+        drop(spare);
+    }
+
     /// Histories may keep an ended timeline for long, so it gives up its events.
     fn release_ops(&self) {
         let mut in_flight = self.in_flight.lock();
         let ops = (std::mem::take(&mut in_flight.ops), std::mem::take(&mut in_flight.spare));
         drop((in_flight, ops));
     }
-}
-
-/// Keeps the error's long clone out of each submission's code.
-#[cold]
-fn cold_clone(error: &Error) -> Error {
-    error.clone()
 }
 
 enum SweepResult {

@@ -16,6 +16,8 @@ pub(crate) struct PublishedOp<B: Backend> {
     /// A reference cycle, which the timeline breaks when it ends.
     pub(crate) timeline: Arc<Timeline<B>>,
     pub(crate) seq: u64,
+    /// Counts its queue's operations up to this one, but not the markers, which take no room on a stream.
+    pub(crate) work_count: u64,
     pub(crate) event: CachedEvent<B::Event>,
     /// It covers the operation itself.
     pub(crate) clock: Clock,

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{OpHandle, SweepResult, Timeline};
+use super::{OpHandle, OpStatus, SweepResult, Timeline};
 use crate::{
     backend::Backend,
-    base::{StreamId, StreamKind, locks::Mutex},
+    base::{Place, StreamId, StreamKind, bookkeeping, locks::Mutex},
     order::{Clock, Frontier},
     sync::TokenList,
 };
@@ -94,9 +94,31 @@ impl<B: Backend> Registry<B> {
         self.state.lock().timelines.len()
     }
 
-    /// Whether memory waits for work that has not been seen to finish.
-    pub(crate) fn keeps_memory(&self) -> bool {
-        self.state.lock().timelines.values().any(|timeline| timeline.keeps_memory())
+    fn all(&self) -> Vec<Arc<Timeline<B>>> {
+        self.state.lock().timelines.values().cloned().collect()
+    }
+
+    /// Whether memory of this kind waits for work that has not been seen to finish.
+    pub(crate) fn keeps_memory(&self, place: Place) -> bool {
+        self.all().iter().any(|timeline| timeline.first_free(place).is_some())
+    }
+
+    /// Whether any of that work will finish without the host: it follows no shut gate and no host step.
+    pub(crate) fn will_free_memory(&self, place: Place, is_any_gate_shut: bool) -> bool {
+        self.all().iter().any(|timeline| {
+            match timeline.first_free(place).map(|seq| bookkeeping(|| timeline.find(seq))) {
+                Some(Ok(OpStatus::InFlight(op))) => {
+                    !op.clock.follows_any(|frontier, seq| frontier.may_be_stalled(seq, is_any_gate_shut))
+                }
+                Some(Ok(OpStatus::Finished)) => true,
+                Some(Ok(OpStatus::Unpublished) | Err(_)) | None => false,
+            }
+        })
+    }
+
+    /// Passes the events of finished operations on to the device's cache.
+    pub(crate) fn release_spare_ops(&self) {
+        self.all().iter().for_each(|timeline| timeline.release_spare_ops());
     }
 
     /// The waits that were added, and those that were skipped.

@@ -14,7 +14,7 @@ use waiter::Waiter;
 
 use super::Reactor;
 use crate::{
-    base::Result,
+    base::{Result, bookkeeping},
     traits::{Acquire, Lease, Pool, Stream},
 };
 
@@ -51,8 +51,10 @@ impl<T: Send + 'static> FixedPool<T> {
 impl<S: Stream> FixedPool<S> {
     /// Like [`new`](Self::new), but it hands out an idle stream before a busy one, and two leases are unordered.
     pub fn of_streams(streams: impl IntoIterator<Item = S>, reactor: &Reactor) -> Self {
-        let hooks =
-            StreamHooks { is_idle: |stream: &S| matches!(stream.peek(), Ok(true)), begin_lease: S::begin_lease };
+        let hooks = StreamHooks {
+            is_idle: |stream: &S| matches!(bookkeeping(|| stream.peek()), Ok(true)),
+            begin_lease: S::begin_lease,
+        };
         Self { core: PoolCore::new(streams, reactor.core(), Some(hooks)), _reactor: reactor.clone() }
     }
 }

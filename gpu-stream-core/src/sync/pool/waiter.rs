@@ -53,7 +53,7 @@ impl<T: Send + 'static> Future for Waiter<T> {
         let step = pool.take(id, Some(context.waker())).and_then(|lease| match lease {
             Some(lease) => Ok(Poll::Ready(lease)),
             None => {
-                match pool.reactor.next_poll(CALL, Awaited::Host, None, wait_timer)? {
+                match pool.reactor.next_poll(CALL, Awaited::Host, wait_timer)? {
                     NextPoll::Now => context.waker().wake_by_ref(),
                     NextPoll::WhenWoken => pool.watch_for_fault(),
                 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::worker::Worker;
 use crate::{
-    base::{Result, UserCode, contain, locks::Mutex},
+    base::{Result, UserCode, bookkeeping, contain, locks::Mutex},
     traits::Event,
 };
 
@@ -102,14 +102,18 @@ impl CompletionList {
         state.queued
     }
 
+    /// The first entry's key and outcome, if it has one.
+    pub(super) fn first_ready(&self) -> Option<((u64, u64), Result<()>)> {
+        let (key, event) =
+            self.state.lock().entries.first_key_value().map(|(key, entry)| (*key, entry.event.clone()))?;
+        match contain(|| bookkeeping(|| event.peek())).and_then(|polled| polled) {
+            Ok(false) => None,
+            polled => Some((key, polled.map(drop))),
+        }
+    }
+
     fn finish_first(&self) -> bool {
-        let first = self.state.lock().entries.first_key_value().map(|(key, entry)| (*key, entry.event.clone()));
-        let Some((key, event)) = first else { return false };
-        let outcome = match contain(|| event.peek()).and_then(|polled| polled) {
-            Ok(false) => return false,
-            polled => polled.map(drop),
-        };
-        drop(event);
+        let Some((key, outcome)) = self.first_ready() else { return false };
         let entry = self.state.lock().entries.remove(&key).expect("only the draining thread removes entries");
         let ran = contain(|| {
             UserCode::Callback.run(|| {

@@ -1,29 +1,31 @@
 //! Running host code once device work has finished. `README.md` beside this file has the protocol.
 
-mod forecast;
 mod list;
+mod panics;
 mod schedule;
 mod waiting;
 mod worker;
 
 use std::{fmt, sync::Arc, time::Instant};
 
-pub(super) use forecast::Forecast;
 pub(crate) use list::CompletionList;
+use panics::Panics;
+pub(super) use schedule::RunningTask;
 use schedule::ScheduleHooks;
 pub(crate) use waiting::ReactorCore;
 pub(super) use waiting::{NextPoll, WaitTimer};
 
 use crate::{
     backend::Backend,
-    base::{Awaited, Error, Idle, Result},
+    base::{Error, Idle, Result},
 };
 
 /// Who runs callbacks and releases what tokens hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Drive {
-    /// One thread for all streams. It starts on need, and exits when there is nothing to watch.
+    /// One thread for the callbacks of all streams, and one for their tokens. Each starts on need, and exits when it has
+    /// nothing to watch.
     #[default]
     Worker,
     /// The program's own loop, through [`Reactor::reap`], and calls that block on a pool or on callbacks.
@@ -94,6 +96,7 @@ struct ReactorHandle(Arc<ReactorCore>);
 
 impl Drop for ReactorHandle {
     fn drop(&mut self) {
+        self.0.tokens.switch_to_thread();
         self.0.callbacks.switch_to_thread();
     }
 }
@@ -122,30 +125,30 @@ impl Reactor {
 
     /// Whether any entry is pending, ready or not.
     pub fn has_work(&self) -> bool {
-        self.core().callbacks.has_work()
+        self.core().has_work()
     }
 
-    /// Whether the worker's thread exists now.
+    /// Whether a worker's thread exists now.
     pub fn has_thread(&self) -> bool {
-        self.core().callbacks.has_thread()
+        self.core().callbacks.has_thread() || self.core().tokens.has_thread()
     }
 
     /// Finishes ready entries of all streams in turn, on this thread, and never waits for one.
     ///
     /// It stops at `deadline`, but not before it has finished one entry, if any is ready.
     pub fn reap(&self, deadline: Instant) -> Backlog {
-        self.core().reap(deadline, |deadline| self.core().callbacks.poll_lists(deadline));
+        self.core().reap(deadline, |deadline| self.core().finish_ready(deadline));
         Backlog::of(self.has_work())
     }
 
     /// Blocks until no entry is pending.
     pub fn synchronize(&self) -> Result<()> {
-        self.core().block("waiting for callbacks", Awaited::Host, || Ok(!self.has_work()))
+        self.core().synchronize()
     }
 
     /// The panics of callbacks, jobs and host steps since the last call, at most 64. Each is also a `tracing` warning.
     pub fn take_panics(&self) -> Vec<Error> {
-        self.core().callbacks.take_panics()
+        self.core().panics.take()
     }
 }
 

@@ -1,47 +1,110 @@
 //! All that core does differently under the emulator's seeded schedules.
 //!
-//! A GPU advances on its own. Under a seeded schedule nothing does: device work, host steps and callbacks run only on
-//! host threads that wait or poll, in an order that the seed picks. The rest of core tells this file when the program
-//! polled in vain ([`poll_missed`](ReactorCore::poll_missed)) and when a wait ended
-//! ([`wait_ended`](ReactorCore::wait_ended)), and asks it before starting a helper thread
-//! ([`allows_threads`](ReactorCore::allows_threads)). With any other backend the first two do nothing.
+//! A GPU advances on its own. Under a seeded schedule nothing does: device work, host steps and callbacks run only while
+//! a host thread waits or polls, in an order that the seed picks. The rest of core reports here what the program does,
+//! as in [`poll_missed`](ReactorCore::poll_missed) and [`wait_ended`](ReactorCore::wait_ended), and asks before it starts
+//! a helper thread. With any other backend the reports do nothing.
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+        mpsc,
+    },
     time::{Duration, Instant},
 };
 
 use super::{Drive, ReactorCore, WaitTimer, list::has_passed, worker::Worker};
 use crate::{
-    backend::{Backend, Stepper},
-    base::{Awaited, Error, Result, UserCode},
+    backend::{Backend, DeviceAudit, Stepper},
+    base::{Awaited, Error, Result, UserCode, bookkeeping, locks},
 };
 
-/// How long the host must stay out of the library before a worker's thread runs the schedule for it.
-const HOST_IS_AWAY: Duration = Duration::from_secs(1);
+/// How long one thread waits for another that should act, before it acts itself.
+const TAKE_OVER_AFTER: Duration = Duration::from_secs(1);
+
+thread_local! {
+    /// How many of the host tasks that this thread has spawned are running.
+    static RUNNING_TASKS: Arc<AtomicUsize> = Arc::default();
+}
+
+/// A host task that may yet return a lease, so that its spawner's wait for one is no deadlock.
+pub(crate) struct RunningTask(Arc<AtomicUsize>);
+
+impl RunningTask {
+    pub(crate) fn spawned_here() -> Self {
+        let count = RUNNING_TASKS.try_with(Arc::clone).unwrap_or_default();
+        count.fetch_add(1, Ordering::AcqRel);
+        Self(count)
+    }
+}
+
+impl Drop for RunningTask {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::AcqRel);
+    }
+}
 
 /// How a device's work advances: on its own, or through the backend's [`Stepper`].
-#[derive(Clone, Default)]
-pub(super) struct ScheduleHooks(Option<Arc<dyn Stepper>>);
+#[derive(Default)]
+pub(super) struct ScheduleHooks {
+    stepper: Option<Arc<dyn Stepper>>,
+    /// For a worker: some thread is running its actions. One does at a time, as on a GPU.
+    is_in_turn: AtomicBool,
+}
 
 impl ScheduleHooks {
     pub(super) fn of(backend: &impl Backend) -> Self {
-        Self(backend.stepper())
+        Self { stepper: backend.stepper(), is_in_turn: false.into() }
+    }
+
+    pub(super) fn for_worker(&self) -> Self {
+        Self { stepper: self.stepper.clone(), is_in_turn: false.into() }
     }
 
     /// Whether work runs only while the host waits or polls.
     fn is_host_driven(&self) -> bool {
-        self.0.is_some()
+        self.stepper.is_some()
     }
 
     /// Finishes `worker`'s entries if the host blocks elsewhere, as on a channel that a callback sends to.
     ///
     /// Says `false` if there is no schedule, and the worker's thread must poll as usual.
     pub(super) fn takes_workers_turn(&self, worker: &Worker, waited: Duration) -> bool {
-        if let Some(stepper) = self.0.as_ref().filter(|stepper| stepper.quiet_for().min(waited) >= HOST_IS_AWAY) {
-            while worker.has_work() && (worker.poll_lists(None) || stepper.step()) {}
+        if let Some(stepper) = self.stepper.as_ref().filter(|it| it.quiet_for().min(waited) >= TAKE_OVER_AFTER) {
+            while worker.has_work() && (worker.take_turn() || stepper.step()) {}
         }
         self.is_host_driven()
+    }
+}
+
+impl Worker {
+    fn is_in_turn(&self) -> bool {
+        self.schedule.is_in_turn.load(Ordering::Acquire)
+    }
+
+    /// `poll_lists`, unless another thread is at it.
+    fn take_turn(&self) -> bool {
+        if self.schedule.is_in_turn.swap(true, Ordering::AcqRel) {
+            return false;
+        }
+        let has_progressed = self.poll_lists(None);
+        self.schedule.is_in_turn.store(false, Ordering::Release);
+        has_progressed
+    }
+
+    /// Runs the user's ready code on another thread, as a real worker would, and waits for that.
+    ///
+    /// The code may want a lock that this thread holds, so after a while this thread goes on without it.
+    fn give_turn(self: &Arc<Self>) -> bool {
+        if self.is_in_turn() || !self.has_ready_entry() {
+            return false;
+        }
+        let (worker, (sender, ended)) = (self.clone(), mpsc::channel());
+        match locks::spawn("gpu-stream-turn", move || _ = sender.send(worker.take_turn())) {
+            Ok(()) => ended.recv_timeout(TAKE_OVER_AFTER).unwrap_or(false),
+            Err(_) => self.take_turn(),
+        }
     }
 }
 
@@ -59,8 +122,44 @@ impl ReactorCore {
             return;
         }
         // After a fault no stream reaches its host steps, so no wait would drive them.
-        while self.check().is_err() && self.background.poll_lists(None) {}
-        while self.options.drive == Drive::Worker && self.callbacks.poll_lists(None) {}
+        while bookkeeping(|| self.check()).is_err() && self.background.give_turn() {}
+        while self.options.drive == Drive::Worker && (self.tokens.poll_lists(None) | self.callbacks.give_turn()) {}
+    }
+
+    /// An error that the library had kept goes to the program now. A schedule notes that, if it is the device's fault.
+    #[cold]
+    pub(crate) fn error_returned(&self) {
+        if self.schedule.is_host_driven() {
+            let _ = self.check();
+        }
+    }
+
+    /// Offers a new device to whoever runs tests under the schedule.
+    pub(crate) fn device_opened(&self, audit: impl FnOnce() -> Box<dyn DeviceAudit>) {
+        self.schedule.stepper.iter().zip([audit]).for_each(|(stepper, audit)| stepper.device_opened(audit()));
+    }
+
+    /// Does `wait`, which the driver would do within a call, if there is a schedule that can report its deadlock.
+    pub(crate) fn emulate_driver_wait(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.schedule.is_host_driven() { wait() } else { Ok(()) }
+    }
+
+    /// Blocks until `ready` says yes. A schedule runs what it can and then gives up, as a gate may open later.
+    pub(crate) fn hold_back(&self, call: &'static str, ready: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.block_until(call, Awaited::Device, self.schedule.is_host_driven().then(Instant::now), ready).map(drop)
+    }
+
+    /// Before work is left to a helper thread: a schedule runs what it can now, while the moment is still its choice.
+    pub(crate) fn before_helper_waits(&self, mut is_done: impl FnMut() -> bool) {
+        while self.schedule.is_host_driven() && !is_done() && self.advance_schedule() {}
+    }
+
+    /// For that helper, which must not drive a schedule beside the host: blocks until the host has left it.
+    pub(crate) fn wait_for_helpers_turn(&self) {
+        while let Some(left) = self.schedule.stepper.as_ref().and_then(|it| TAKE_OVER_AFTER.checked_sub(it.quiet_for()))
+        {
+            std::thread::sleep(left);
+        }
     }
 
     /// Whether the library may spread its own work over threads. One seed must give one execution.
@@ -98,28 +197,37 @@ impl ReactorCore {
     /// Runs one host step or one piece of device work, if there is a schedule. Says whether anything ran.
     pub(super) fn advance_schedule(&self) -> bool {
         let is_stalling_a_stream = !matches!(UserCode::running(), None | Some(UserCode::Callback));
-        let stepper = self.schedule.0.as_ref().filter(|_| !is_stalling_a_stream);
-        stepper.is_some_and(|stepper| self.background.poll_lists(None) || stepper.step())
+        let stepper = self.schedule.stepper.as_ref().filter(|_| !is_stalling_a_stream);
+        stepper.is_some_and(|stepper| self.background.give_turn() || stepper.step())
     }
 
-    /// Whether a waiting thread should now run callbacks in the worker's place; `None` without a schedule.
-    pub(super) fn chooses_callbacks(&self, has_stepped: bool) -> Option<bool> {
-        let stepper = self.schedule.0.as_ref()?;
+    /// Does the workers' job if the schedule so chooses, and says whether an entry finished. `None` without a schedule.
+    pub(super) fn finish_as_scheduled(&self, has_stepped: bool) -> Option<bool> {
+        let stepper = self.schedule.stepper.as_ref()?;
         // Choices are drawn only after a step, so that time spent stalled does not use up the seed's numbers.
-        if has_stepped {
-            self.callbacks.choose_first_list(|count| stepper.choose(count));
-        }
-        Some(!has_stepped || stepper.choose(2) == 0)
+        let has_turn = |worker: &Worker| {
+            !has_stepped || {
+                worker.choose_first_list(|count| stepper.choose(count));
+                worker.has_work() && stepper.choose(2) == 0
+            }
+        };
+        let has_finished_token = has_turn(&self.tokens) && self.tokens.poll_lists(None);
+        Some((has_turn(&self.callbacks) && self.callbacks.give_turn()) || has_finished_token)
     }
 
-    /// For a thread that has `waited` this long with nothing to run. Work outside the library may yet end the wait.
+    /// For a thread that has `waited` this long with nothing to run. Host code that still runs may yet end the wait.
     pub(super) fn detect_deadlock(&self, call: &'static str, on: Awaited, waited: Duration) -> Result<()> {
-        let is_external = match on {
-            Awaited::Device => false,
-            Awaited::Host => self.watched_external.load(Ordering::Acquire) > 0,
-            Awaited::External => true,
-        };
-        match self.schedule.0.as_ref().filter(|_| !is_external).and_then(|stepper| stepper.deadlock(waited)) {
+        let is_running = |count: &AtomicUsize| count.load(Ordering::Acquire) > 0;
+        let may_end = self.background.is_in_turn()
+            || (self.callbacks.is_in_turn() && UserCode::running().is_none())
+            || match on {
+                Awaited::Device => false,
+                Awaited::Host => {
+                    is_running(&self.watched_external) || RUNNING_TASKS.try_with(|tasks| is_running(tasks)) == Ok(true)
+                }
+                Awaited::External => true,
+            };
+        match self.schedule.stepper.as_ref().filter(|_| !may_end).and_then(|stepper| stepper.deadlock(waited)) {
             Some(streams) => {
                 Err(Error::Deadlock { report: format!("the host is {call}, and nothing can run\n{streams}") })
             }

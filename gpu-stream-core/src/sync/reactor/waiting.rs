@@ -1,32 +1,43 @@
 //! How the host waits. Every blocking call and every future comes through here, so each makes its own progress.
 
 use std::{
-    sync::{Arc, atomic::AtomicUsize},
-    task::Waker,
+    sync::{Arc, atomic},
     time::{Duration, Instant},
 };
 
-use super::{
-    CompletionList, Drive, Forecast, ReactorOptions, ScheduleHooks, forecast::Advice, list::has_passed, worker::Worker,
+use super::{CompletionList, Drive, Panics, ReactorOptions, ScheduleHooks, list::has_passed, worker::Worker};
+use crate::{
+    base::{
+        Awaited, Backoff, Process, Result, SPIN, UserCode,
+        locks::atomic::{AtomicUsize, Ordering},
+    },
+    traits::FinishedEvent,
 };
-use crate::base::{Awaited, Backoff, Error, Idle, Result, UserCode};
 
 type FaultCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
-/// What a reactor's handles, tokens and pools share: its two workers, and the ways to wait.
+/// What a reactor's handles, tokens and pools share: its three workers, and the ways to wait.
 pub(crate) struct ReactorCore {
     pub(super) options: ReactorOptions,
-    /// Runs callbacks, and finishes tokens.
+    /// Runs callbacks, and drops the values that tokens kept. That is the user's code, which may take long.
     pub(super) callbacks: Arc<Worker>,
+    /// Wakes futures, and returns leases.
+    pub(super) tokens: Arc<Worker>,
     /// Runs host steps, and watches for a fault while a lease is awaited.
     pub(super) background: Arc<Worker>,
+    /// The entries of `callbacks` and `tokens` together.
+    pending: Arc<AtomicUsize>,
+    /// On `callbacks`, for the values of finished tokens.
+    releases: Arc<CompletionList>,
+    pub(crate) panics: Arc<Panics>,
     pub(super) schedule: ScheduleHooks,
     /// `None` if the reactor belongs to no device.
     fault_check: Option<FaultCheck>,
+    pub(crate) process: Process,
     /// Leases that are out, from pools on this reactor.
-    pub(crate) leases: AtomicUsize,
+    pub(crate) leases: atomic::AtomicUsize,
     /// Tokens of the user's own that a worker is polling.
-    pub(in crate::sync) watched_external: AtomicUsize,
+    pub(in crate::sync) watched_external: atomic::AtomicUsize,
 }
 
 /// How long a future has been pending.
@@ -49,20 +60,54 @@ pub(crate) enum NextPoll {
 
 impl ReactorCore {
     pub(super) fn new(options: ReactorOptions, schedule: ScheduleHooks, fault_check: Option<FaultCheck>) -> Arc<Self> {
+        let (pending, panics) = (Arc::default(), Arc::default());
+        let worker = |name, options, total| Worker::new(name, options, schedule.for_worker(), total, &panics);
+        let callbacks = worker("gpu-stream", options.clone(), &pending);
         Arc::new(Self {
-            callbacks: Worker::new("gpu-stream", options.drive, options.idle, schedule.clone()),
+            tokens: worker("gpu-stream-wake", options.clone(), &pending),
             // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
-            background: Worker::new("gpu-stream-step", Drive::Worker, options.idle, schedule.clone()),
+            background: worker("gpu-stream-step", options.clone().drive(Drive::Worker), &Arc::default()),
+            releases: CompletionList::new(&callbacks),
+            callbacks,
+            pending,
+            panics,
             schedule,
             fault_check,
             options,
-            leases: AtomicUsize::new(0),
-            watched_external: AtomicUsize::new(0),
+            process: Process::current(),
+            leases: 0.into(),
+            watched_external: 0.into(),
         })
     }
 
-    pub(crate) fn new_list(&self) -> Arc<CompletionList> {
+    pub(crate) fn new_callback_list(&self) -> Arc<CompletionList> {
         CompletionList::new(&self.callbacks)
+    }
+
+    pub(crate) fn new_token_list(&self) -> Arc<CompletionList> {
+        CompletionList::new(&self.tokens)
+    }
+
+    /// Runs the user's code where it holds up no token. For the actions of token lists.
+    pub(in crate::sync) fn run_as_callback(&self, code: impl FnOnce() + Send + 'static) {
+        match self.options.drive {
+            Drive::Worker => self.releases.push(Arc::new(FinishedEvent(Ok(()))), |_| code()),
+            Drive::Manual => code(),
+        }
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.pending.load(Ordering::Acquire) > 0
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        self.block("waiting for callbacks", Awaited::Host, || Ok(!self.has_work()))
+    }
+
+    /// Gives each list of tokens or callbacks a turn on this thread, until `deadline`. Says whether any entry finished.
+    pub(super) fn finish_ready(&self, deadline: Option<Instant>) -> bool {
+        let has_progressed = self.tokens.poll_lists(deadline);
+        (has_progressed && has_passed(deadline)) || (self.callbacks.poll_lists(deadline) | has_progressed)
     }
 
     /// A list that is served whatever the drive, and whose entries do not count as the reactor's work.
@@ -72,15 +117,12 @@ impl ReactorCore {
 
     /// The device's fault, if it has one.
     pub(crate) fn check(&self) -> Result<()> {
+        self.process.check()?;
         self.fault_check.as_ref().map_or(Ok(()), |check| check())
     }
 
     pub(crate) fn has_device(&self) -> bool {
         self.fault_check.is_some()
-    }
-
-    pub(crate) fn report_panic(&self, error: Error) {
-        self.callbacks.report_panic(error);
     }
 
     /// Blocks until `ready` says yes or fails.
@@ -99,15 +141,19 @@ impl ReactorCore {
         let mut backoff = None;
         let outcome = loop {
             match ready() {
-                Ok(false) => UserCode::permit(call, on)?,
+                Ok(false) => self.process.check().and_then(|()| UserCode::permit(call, on))?,
                 outcome => break outcome,
             }
             let backoff = backoff.get_or_insert_with(|| Backoff::new(self.options.idle));
             let has_progressed = self.make_progress(on);
             if has_progressed {
                 backoff.restart();
-            } else if deadline.is_none() {
-                self.detect_deadlock(call, on, backoff.waited())?;
+            } else if deadline.is_none()
+                && let Err(deadlock) = self.detect_deadlock(call, on, backoff.waited())
+                // Host code may have ended since the last look.
+                && !self.make_progress(on)
+            {
+                break ready().and_then(|is_ready| if is_ready { Ok(true) } else { Err(deadlock) });
             }
             if self.is_past(deadline, has_progressed) {
                 break ready();
@@ -122,20 +168,15 @@ impl ReactorCore {
     pub(crate) fn poll(&self, mut ready: impl FnMut() -> Result<bool>) -> Result<bool> {
         let outcome = ready();
         match outcome {
-            Ok(false) => self.poll_missed(),
+            Ok(false) => self.process.check().map(|()| self.poll_missed())?,
             _ => self.wait_ended(),
         }
         outcome
     }
 
-    /// Decides when a future that is not ready is polled again. One that waits for a token comes with a forecast.
-    pub(crate) fn next_poll(
-        &self,
-        call: &'static str,
-        on: Awaited,
-        forecast: Option<(&Forecast, &Waker)>,
-        timer: &mut WaitTimer,
-    ) -> Result<NextPoll> {
+    /// Decides when a future that is not ready is polled again.
+    pub(crate) fn next_poll(&self, call: &'static str, on: Awaited, timer: &mut WaitTimer) -> Result<NextPoll> {
+        self.process.check()?;
         UserCode::permit(call, on)?;
         let now = Instant::now();
         let waited = now - *timer.0.get_or_insert(now);
@@ -150,15 +191,8 @@ impl ReactorCore {
             self.make_progress(on);
             return Ok(NextPoll::Now);
         }
-        let Some((forecast, waker)) = forecast else { return Ok(NextPoll::WhenWoken) };
-        Ok(match forecast.advise(waited) {
-            Advice::Poll => NextPoll::Now,
-            Advice::SleepAtMost(time) if self.options.idle == Idle::Sleep => {
-                self.callbacks.set_alarm(now + time, waker.clone());
-                NextPoll::WhenWoken
-            }
-            Advice::Sleep | Advice::SleepAtMost(_) => NextPoll::WhenWoken,
-        })
+        // A short kernel ends sooner than two threads can wake each other.
+        Ok(if on != Awaited::Host && waited < SPIN { NextPoll::Now } else { NextPoll::WhenWoken })
     }
 
     /// Repeats `finish_ready` while it finishes entries, until `deadline`.
@@ -170,14 +204,16 @@ impl ReactorCore {
     /// Does a piece of the work that no other thread will do. Says whether anything happened.
     pub(super) fn make_progress(&self, on: Awaited) -> bool {
         let has_stepped = self.advance_schedule();
-        let needs_callbacks = on != Awaited::Device;
-        let runs_callbacks = match self.options.drive {
+        let needs_entries = on != Awaited::Device;
+        let has_finished_any = match self.options.drive {
             _ if UserCode::running().is_some() => false,
-            Drive::Worker => {
-                self.chooses_callbacks(has_stepped).unwrap_or_else(|| needs_callbacks && !self.callbacks.has_thread())
-            }
-            Drive::Manual => needs_callbacks,
+            Drive::Worker => self.finish_as_scheduled(has_stepped).unwrap_or_else(|| {
+                let mut without_thread =
+                    [&self.tokens, &self.callbacks].into_iter().filter(|worker| !worker.has_thread());
+                needs_entries && without_thread.any(|worker| worker.poll_lists(None))
+            }),
+            Drive::Manual => needs_entries && self.finish_ready(None),
         };
-        (runs_callbacks && self.callbacks.poll_lists(None)) || has_stepped
+        has_finished_any || has_stepped
     }
 }

@@ -3,16 +3,15 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
-    task::Waker,
     time::{Duration, Instant},
 };
 
 use super::{
-    Drive, ScheduleHooks,
+    Drive, Panics, ReactorOptions, ScheduleHooks,
     list::{CompletionList, has_passed},
 };
 use crate::base::{
-    Backoff, Error, Idle, Result, contain_and_warn,
+    Backoff, Idle, Result,
     locks::{
         self, Condvar, Mutex, MutexGuard,
         atomic::{AtomicUsize, Ordering},
@@ -23,7 +22,6 @@ use crate::base::{
 const LINGER: Duration = Duration::from_millis(20);
 /// The pause between polls. Polling without one slows submitters down, as they share the driver's locks.
 const POLL_GAP: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 12 });
-const MOST_PANICS_KEPT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ThreadState {
@@ -39,37 +37,38 @@ struct WorkerState {
     thread: ThreadState,
     /// There is a new entry that the thread has not looked for yet.
     notified: bool,
-    /// A future to wake before its work is done: see `forecast`. It is only a hint, so one is enough.
-    alarm: Option<(Instant, Waker)>,
-    panics: Vec<Error>,
 }
 
 /// A queue of the completion lists that have entries, and at most one thread that polls them in turn.
 pub(super) struct Worker {
     name: &'static str,
     idle: Idle,
-    schedule: ScheduleHooks,
+    pub(super) schedule: ScheduleHooks,
     /// Entries whose action has not returned.
     pending: AtomicUsize,
+    /// Counts them too. Two workers share one, so that an entry which one passes to the other is never missed.
+    total: Arc<AtomicUsize>,
+    panics: Arc<Panics>,
     state: Mutex<WorkerState>,
     wake_up: Condvar,
 }
 
 impl Worker {
-    pub(super) fn new(name: &'static str, drive: Drive, idle: Idle, schedule: ScheduleHooks) -> Arc<Self> {
-        let state = WorkerState {
-            lists: VecDeque::new(),
-            drive,
-            thread: ThreadState::Absent,
-            notified: false,
-            alarm: None,
-            panics: Vec::new(),
-        };
+    pub(super) fn new(
+        name: &'static str,
+        ReactorOptions { drive, idle }: ReactorOptions,
+        schedule: ScheduleHooks,
+        total: &Arc<AtomicUsize>,
+        panics: &Arc<Panics>,
+    ) -> Arc<Self> {
+        let state = WorkerState { lists: VecDeque::new(), drive, thread: ThreadState::Absent, notified: false };
         Arc::new(Self {
             name,
             idle,
             schedule,
             pending: AtomicUsize::new(0),
+            total: total.clone(),
+            panics: panics.clone(),
             state: Mutex::new(state),
             wake_up: Condvar::default(),
         })
@@ -85,24 +84,14 @@ impl Worker {
 
     /// Counts a new entry, and says whether it is the only one.
     pub(super) fn count_entry(&self) -> bool {
+        self.total.fetch_add(1, Ordering::AcqRel);
         self.pending.fetch_add(1, Ordering::AcqRel) == 0
     }
 
     pub(super) fn finish_entry(&self, ran: Result<()>) {
-        ran.unwrap_or_else(|error| self.report_panic(error));
+        ran.unwrap_or_else(|error| self.panics.report(error));
         self.pending.fetch_sub(1, Ordering::AcqRel);
-    }
-
-    pub(super) fn report_panic(&self, error: Error) {
-        tracing::warn!(%error, "a callback or a host step panicked");
-        let mut state = self.state.lock();
-        if state.panics.len() < MOST_PANICS_KEPT {
-            state.panics.push(error);
-        }
-    }
-
-    pub(super) fn take_panics(&self) -> Vec<Error> {
-        std::mem::take(&mut self.state.lock().panics)
+        self.total.fetch_sub(1, Ordering::AcqRel);
     }
 
     /// Tells the thread of a new entry, and queues its list if that is given.
@@ -125,12 +114,6 @@ impl Worker {
         if list.stays_queued() {
             self.state.lock().lists.push_back(list);
         }
-    }
-
-    pub(super) fn set_alarm(&self, time: Instant, waker: Waker) {
-        let mut state = self.state.lock();
-        let old = state.alarm.replace((time, waker));
-        drop((state, old));
     }
 
     /// Nobody is left to reap, so a thread finishes what remains.
@@ -178,6 +161,12 @@ impl Worker {
         progressed
     }
 
+    /// Whether `poll_lists` would finish an entry.
+    pub(super) fn has_ready_entry(&self) -> bool {
+        let lists = self.state.lock().lists.clone();
+        lists.iter().any(|list| list.first_ready().is_some())
+    }
+
     /// Rotates the queue of lists, so that the one at the index that `choose` gives for their number goes first.
     pub(super) fn choose_first_list(&self, choose: impl FnOnce(usize) -> usize) {
         let lists = &mut self.state.lock().lists;
@@ -198,7 +187,7 @@ impl Worker {
             } else if self.idle == Idle::Spin && !self.has_work() {
                 Some(LINGER)
             } else {
-                backoff.next_sleep().map(|sleep| self.check_alarm(sleep, backoff.waited()))
+                backoff.next_sleep()
             };
             match sleep.map(|sleep| self.sleep_for(sleep)) {
                 None => self.spin_between_polls(),
@@ -213,25 +202,6 @@ impl Worker {
         let since = Instant::now();
         while self.idle == Idle::Sleep && since.elapsed() < POLL_GAP {
             std::hint::spin_loop();
-        }
-    }
-
-    /// Wakes the alarm's future if it is due, and gives the time to sleep.
-    fn check_alarm(&self, sleep: Duration, waited: Duration) -> Duration {
-        let (mut state, pending) = (self.state.lock(), self.pending.load(Ordering::Acquire));
-        let Some((time, _)) = &state.alarm else { return sleep };
-        match time.checked_duration_since(Instant::now()) {
-            // The one entry is not expected sooner. If it comes anyway, it is at most half its wait late.
-            Some(left) if pending == 1 => sleep.max(waited / 2).min(left),
-            Some(left) if pending > 1 => sleep.min(left),
-            _ => {
-                let alarm = state.alarm.take();
-                drop(state);
-                contain_and_warn("a waker", || {
-                    alarm.filter(|_| pending > 0).into_iter().for_each(|(_, waker)| waker.wake())
-                });
-                sleep
-            }
         }
     }
 

@@ -1,10 +1,16 @@
 //! What a token keeps until its work is done.
 
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use super::Work;
 use crate::{
-    base::{UserCode, contain_and_warn},
+    base::{UserCode, bookkeeping, contain_and_warn},
     traits::{FinishedWork, Lease},
 };
 
@@ -20,18 +26,37 @@ impl<T: Send + 'static> HeldLease for Lease<T> {
     }
 }
 
-impl FinishedWork for Vec<Work> {
+/// The work of one token. All its leases share it, and the first to be lent again observes it.
+struct FinishedWorks {
+    works: Vec<Work>,
+    is_observed: AtomicBool,
+}
+
+impl FinishedWork for FinishedWorks {
     fn observe(&self) {
-        self.iter().for_each(Work::observe);
+        if !self.is_observed.load(Ordering::Acquire) {
+            bookkeeping(|| self.works.iter().for_each(Work::observe));
+            self.is_observed.store(true, Ordering::Release);
+        }
     }
+}
+
+/// Puts `newer` behind `older`, at the cost of the shorter one. So gathering many takes linear time, from either side.
+pub(super) fn concat<T>(mut older: VecDeque<T>, mut newer: VecDeque<T>) -> VecDeque<T> {
+    if older.len() >= newer.len() {
+        older.append(&mut newer);
+        return older;
+    }
+    older.into_iter().rev().for_each(|item| newer.push_front(item));
+    newer
 }
 
 /// What a token releases once its work is done. Each list is oldest first.
 #[derive(Default)]
 pub(super) struct HeldResources {
-    pub(super) guards: Vec<Box<dyn Send>>,
-    pub(super) values: Vec<Box<dyn Send>>,
-    pub(super) leases: Vec<Box<dyn HeldLease>>,
+    pub(super) guards: VecDeque<Box<dyn Send>>,
+    pub(super) values: VecDeque<Box<dyn Send>>,
+    pub(super) leases: VecDeque<Box<dyn HeldLease>>,
 }
 
 impl HeldResources {
@@ -39,25 +64,30 @@ impl HeldResources {
         self.guards.len() + self.values.len() + self.leases.len()
     }
 
-    pub(super) fn append(&mut self, mut newer: Self) {
-        self.guards.append(&mut newer.guards);
-        self.values.append(&mut newer.values);
-        self.leases.append(&mut newer.leases);
+    /// Whether the release would run drops that the user wrote.
+    pub(super) fn has_user_values(&self) -> bool {
+        self.len() > self.leases.len()
+    }
+
+    pub(super) fn followed_by(self, newer: Self) -> Self {
+        Self {
+            guards: concat(self.guards, newer.guards),
+            values: concat(self.values, newer.values),
+            leases: concat(self.leases, newer.leases),
+        }
     }
 
     /// Guards, then values, then leases, each newest first. A drop that panics does not stop the rest.
-    pub(super) fn release(self, finished: &[Work]) {
-        let contained = |release: Box<dyn FnOnce() + '_>| {
+    pub(super) fn release(self, finished: Vec<Work>) {
+        fn contained(release: impl FnOnce()) {
             contain_and_warn("the drop of a token's value", || UserCode::Callback.run(release));
-        };
+        }
         for held in self.guards.into_iter().rev().chain(self.values.into_iter().rev()) {
-            contained(Box::new(|| drop(held)));
+            contained(|| drop(held));
         }
         if !self.leases.is_empty() {
-            let finished: Arc<dyn FinishedWork> = Arc::new(finished.to_vec());
-            for lease in self.leases.into_iter().rev() {
-                contained(Box::new(|| lease.give_back(finished.clone())));
-            }
+            let finished = Arc::new(FinishedWorks { works: finished, is_observed: AtomicBool::new(false) });
+            self.leases.into_iter().rev().for_each(|lease| contained(|| lease.give_back(finished.clone())));
         }
     }
 }

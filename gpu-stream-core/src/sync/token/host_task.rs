@@ -1,6 +1,6 @@
 //! Host code as a token's work.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::work::CALL;
 use crate::base::{
@@ -9,8 +9,9 @@ use crate::base::{
 };
 
 /// Host code that reports its own end, so it needs no polling.
-#[derive(Default)]
 pub(crate) struct HostTask {
+    /// What the code itself may wait for.
+    pub(super) awaited: Awaited,
     state: Mutex<HostTaskState>,
     ended: Condvar,
 }
@@ -24,6 +25,10 @@ struct HostTaskState {
 }
 
 impl HostTask {
+    pub(crate) fn new(awaited: Awaited) -> Arc<Self> {
+        Arc::new(Self { awaited, state: Mutex::default(), ended: Condvar::default() })
+    }
+
     pub(crate) fn finish(&self, result: Result<()>, took: Duration) {
         let mut state = self.state.lock();
         state.outcome = Some((result.clone(), took));
@@ -59,7 +64,7 @@ impl HostTask {
             if let Some((result, _)) = &state.outcome {
                 return Ok(result.clone());
             }
-            UserCode::permit(CALL, Awaited::Host)?;
+            UserCode::permit(CALL, self.awaited)?;
             state = self.ended.wait(state);
         }
     }

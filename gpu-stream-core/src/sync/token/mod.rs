@@ -20,12 +20,12 @@ use std::{
 use external::ExternalToken;
 use held::HeldResources;
 pub(crate) use host_task::HostTask;
-use state::{Progress, TokenCore, TokenParts};
+use state::{Progress, TokenCore};
 pub(crate) use work::{TokenList, Work};
 
-use super::reactor::{NextPoll, Reactor, WaitTimer};
+use super::reactor::{NextPoll, Reactor, ReactorCore, RunningTask, WaitTimer};
 use crate::{
-    base::{Awaited, Backoff, Error, Idle, Result, StreamId, TimingProblem, UserCode, contain, locks},
+    base::{Awaited, Backoff, Error, Idle, Result, StreamId, TimingProblem, UserCode, bookkeeping, contain, locks},
     traits::{Lease, SyncToken},
 };
 
@@ -63,14 +63,24 @@ pub struct Token {
     core: Arc<TokenCore>,
     origin: Origin,
     timer: Option<Timer>,
+    /// Its own work, and that of each child.
+    work_count: usize,
+    has_external_work: bool,
     synchronized: AtomicBool,
     wait_timer: WaitTimer,
 }
 
 impl Token {
     fn new(origin: Origin, works: Vec<Work>, outcome: Result<()>) -> Self {
-        let core = TokenCore::new(TokenParts { works, held: HeldResources::default(), outcome });
-        Self { core, origin, timer: None, synchronized: AtomicBool::new(false), wait_timer: WaitTimer::default() }
+        Self {
+            origin,
+            timer: None,
+            work_count: works.len(),
+            has_external_work: works.iter().any(Work::is_external),
+            core: TokenCore::new(works.into(), HeldResources::default(), outcome),
+            synchronized: AtomicBool::new(false),
+            wait_timer: WaitTimer::default(),
+        }
     }
 
     pub(crate) fn of_stream(stream: StreamId, work: Work) -> Self {
@@ -97,11 +107,17 @@ impl Token {
 
     /// Runs `task` on a thread of its own. Its error or panic is the token's outcome.
     pub fn spawn(task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Self> {
-        let host_task = Arc::new(HostTask::default());
+        Self::spawn_awaiting(Awaited::Host, task)
+    }
+
+    /// [`spawn`](Self::spawn) for a task that is known to wait for nothing but `awaited`.
+    pub(crate) fn spawn_awaiting(awaited: Awaited, task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Self> {
+        let (host_task, running) = (HostTask::new(awaited), RunningTask::spawned_here());
         let token = Self::of_task(host_task.clone());
         locks::spawn("gpu-stream-task", move || {
             let start = Instant::now();
             host_task.finish(contain(task).and_then(|result| result), start.elapsed());
+            drop(running);
         })?;
         Ok(token)
     }
@@ -144,36 +160,29 @@ impl Token {
     ///
     /// Add children before leases: a token with a lease releases as soon as the work it has so far is done.
     #[must_use]
-    pub fn with_child(mut self, mut child: Token) -> Self {
-        let (mut parts, mut newer) = (self.core.take_parts(), child.core.take_parts());
-        parts.works.append(&mut newer.works);
-        parts.held.append(newer.held);
-        parts.outcome = parts.outcome.and(newer.outcome);
-        let has_lease = !parts.held.leases.is_empty();
-        self.core.set_waker(None);
-        self.core = TokenCore::new(parts);
+    pub fn with_child(mut self, child: Token) -> Self {
+        self.core = TokenCore::merge(&self.core, &child.core);
+        self.work_count += child.work_count;
+        self.has_external_work |= child.has_external_work;
         self.synchronized = AtomicBool::new(false);
-        if has_lease {
-            self.core.watch();
-        }
         self
     }
 
     /// Holds an access guard, such as an owned host guard or a lock's. Guards are released first.
     pub fn hold_guard(&self, guard: impl Send + 'static) {
-        self.core.hold(|held| held.guards.push(Box::new(guard)));
+        self.core.hold(|held| held.guards.push_back(Box::new(guard)));
     }
 
     /// Keeps a value alive. For a [`Lease`] use [`hold_lease`](Self::hold_lease), which does not wait to be asked.
     pub fn keep(&self, value: impl Send + 'static) {
-        self.core.hold(|held| held.values.push(Box::new(value)));
+        self.core.hold(|held| held.values.push_back(Box::new(value)));
     }
 
     /// Returns `lease` to its pool as soon as the work is done, which caps the work in flight.
     ///
     /// Unless it is a stream, whoever gets the item next has thereby observed this token's work.
     pub fn hold_lease<T: Send + 'static>(&self, lease: Lease<T>) {
-        self.core.hold(|held| held.leases.push(Box::new(lease)));
+        self.core.hold(|held| held.leases.push_back(Box::new(lease)));
         self.core.watch();
     }
 
@@ -192,20 +201,23 @@ impl Token {
     }
 
     fn advance(&self) -> Progress {
-        match self.core.advance(Work::peek) {
-            Progress::Waiting(index) if index > 0 && self.core.outcome_so_far().is_err() => {
-                // The work before has failed, which ends the host steps behind it.
-                self.core.works[index - 1].wait_ended();
-                self.core.advance(Work::peek)
+        let progress = self.core.advance();
+        match matches!(progress, Progress::Waiting(_)).then(|| self.core.last_before_failure()).flatten() {
+            // Its failure ends the host steps behind it.
+            Some(failed) => {
+                failed.reactor().into_iter().for_each(ReactorCore::wait_ended);
+                self.core.advance()
             }
-            progress => progress,
+            None => progress,
         }
     }
 
     /// Hands the outcome to the program, which has then observed the work.
     fn report(&self, outcome: Result<()>) -> Result<()> {
-        if !self.is_synchronized() {
-            self.core.works.iter().for_each(Work::observe);
+        match outcome {
+            // A later fault is not this token's news.
+            Ok(()) => bookkeeping(|| self.core.observe()),
+            Err(_) => self.core.observe(),
         }
         outcome
     }
@@ -221,7 +233,9 @@ impl SyncToken for Token {
     fn is_done(&self) -> Result<bool> {
         match self.advance() {
             Progress::Done(outcome) => return self.report(outcome).map(|()| true),
-            Progress::Waiting(index) => self.core.works[index].poll_missed(),
+            Progress::Waiting(work) => {
+                work.reactor().map_or(Ok(false), |reactor| reactor.poll(|| Ok(false))).map(drop)?
+            }
             Progress::Releasing => {}
         }
         Ok(false)
@@ -232,7 +246,7 @@ impl SyncToken for Token {
         loop {
             match self.advance() {
                 Progress::Done(outcome) => return self.report_synchronized(outcome),
-                Progress::Waiting(index) => self.core.note_outcome(index, self.core.works[index].block()?),
+                Progress::Waiting(work) => self.core.note_outcome(&work, work.block()?),
                 Progress::Releasing => {
                     UserCode::permit("waiting for a token", Awaited::Host)?;
                     backoff.get_or_insert_with(|| Backoff::new(Idle::Sleep)).pause();
@@ -247,13 +261,8 @@ impl SyncToken for Token {
 
     fn poll_done(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
         let next = match self.advance() {
-            Progress::Done(outcome) => {
-                if let ([work], Some(waited)) = (&self.core.works[..], std::mem::take(&mut self.wait_timer).waited()) {
-                    work.note_wait(waited);
-                }
-                return Poll::Ready(self.report_synchronized(outcome));
-            }
-            Progress::Waiting(index) => self.core.works[index].next_poll(context.waker(), &mut self.wait_timer)?,
+            Progress::Done(outcome) => return Poll::Ready(self.report_synchronized(outcome)),
+            Progress::Waiting(work) => work.next_poll(&mut self.wait_timer)?,
             Progress::Releasing => NextPoll::WhenWoken,
         };
         match next {
@@ -275,8 +284,8 @@ impl Future for Token {
 impl Drop for Token {
     fn drop(&mut self) {
         // The drop of a user's token might block or cancel its work, so that is kept to the end too.
-        if self.core.set_waker(None) && (self.core.held_count() > 0 || self.core.works.iter().any(Work::is_external)) {
-            self.core.watch();
+        if self.core.set_waker(None) && (self.core.held_count() > 0 || self.has_external_work) {
+            self.core.watch_after_drop();
         }
     }
 }
@@ -296,7 +305,7 @@ impl fmt::Display for Token {
             (None, Ok(())) if self.is_synchronized() => write!(f, "synchronized"),
             (None, Ok(())) => write!(f, "done"),
         }?;
-        match self.core.works.len().saturating_sub(own_works) {
+        match self.work_count.saturating_sub(own_works) {
             0 => {}
             1 => write!(f, ", 1 child")?,
             children => write!(f, ", {children} children")?,

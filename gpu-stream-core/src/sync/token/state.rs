@@ -3,12 +3,15 @@
 //! The works finish in order, then what the token holds is released, and only then is there an outcome. The
 //! waker is stored and the phase is read under one lock, so a wake-up cannot fall between the two.
 
-use std::{sync::Arc, task::Waker};
+use std::{cell::RefCell, collections::VecDeque, mem::take, sync::Arc, task::Waker};
 
-use super::{Work, held::HeldResources};
+use super::{
+    Work,
+    held::{HeldResources, concat},
+};
 use crate::base::{
-    Result, UserCode,
-    locks::{Mutex, thread},
+    Result, UserCode, bookkeeping, contain_and_warn,
+    locks::{Mutex, MutexGuard, thread, thread_local},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,137 +24,182 @@ enum Phase {
 
 /// Where a token stands.
 pub(super) enum Progress {
-    /// The work with this index has no outcome yet.
-    Waiting(usize),
+    /// This work has no outcome yet.
+    Waiting(Work),
     Releasing,
     Done(Result<()>),
 }
 
-/// What a token's handle shares with the completion entry that watches it.
-pub(super) struct TokenCore {
-    pub(super) works: Vec<Work>,
-    state: Mutex<TokenState>,
-}
+/// What a token's handle shares with the completion entries that watch it.
+pub(super) struct TokenCore(Mutex<TokenState>);
 
 /// What a token's lock guards.
 struct TokenState {
-    /// How many works have an outcome.
-    finished_works: usize,
-    /// The first failure among them.
+    /// The works that have no outcome yet.
+    pending: VecDeque<Work>,
+    /// The works that have one, until the program has observed them.
+    finished: VecDeque<Work>,
+    /// The first failure among those.
     outcome: Result<()>,
     phase: Phase,
     held: HeldResources,
-    watched: bool,
+    /// It is to finish unasked.
+    is_watched: bool,
+    /// The work for which the latest entry was made.
+    watched_work: Option<Work>,
     waker: Option<Waker>,
 }
 
-/// What is left of a token that becomes part of another.
-pub(super) struct TokenParts {
-    pub(super) works: Vec<Work>,
-    pub(super) held: HeldResources,
-    pub(super) outcome: Result<()>,
+impl TokenState {
+    /// The work that a lease which goes back now vouches for.
+    fn vouched_work(&self, held: &HeldResources) -> Vec<Work> {
+        self.finished.iter().take_while(|_| self.outcome.is_ok() && !held.leases.is_empty()).cloned().collect()
+    }
+}
+
+thread_local! {
+    /// Tokens that were dropped while this thread was dealing with another dropped one.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
+    static DROPPED: RefCell<Option<VecDeque<Arc<TokenCore>>>> = RefCell::new(None);
 }
 
 impl TokenCore {
-    pub(super) fn new(TokenParts { works, held, outcome }: TokenParts) -> Arc<Self> {
-        let state = TokenState { finished_works: 0, outcome, phase: Phase::Working, held, watched: false, waker: None };
-        Arc::new(Self { works, state: Mutex::new(state) })
+    pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(TokenState {
+            pending: works,
+            finished: VecDeque::new(),
+            outcome,
+            phase: Phase::Working,
+            held,
+            is_watched: false,
+            watched_work: None,
+            waker: None,
+        })))
     }
 
-    /// Leaves a token that holds nothing, so an entry that still watches it does no harm.
-    pub(super) fn take_parts(self: &mut Arc<Self>) -> TokenParts {
-        let mut state = self.state.lock();
-        // The new token must not be done while another thread still drops what this one held.
-        while state.phase == Phase::Releasing && UserCode::running().is_none() {
+    /// A token with all that `parent` and `child` had. They are left empty, so entries that still watch them do no harm.
+    pub(super) fn merge(parent: &Self, child: &Self) -> Arc<Self> {
+        let [parent, child] = [parent, child].map(|core| {
+            let mut state = core.lock_unless_releasing();
+            (state.is_watched, state.phase) = (false, Phase::Done);
+            let parts =
+                (take(&mut state.pending), take(&mut state.finished), take(&mut state.held), state.outcome.clone());
+            let waker = state.waker.take();
+            drop((state, waker));
+            parts
+        });
+        let held = parent.2.followed_by(child.2);
+        let has_lease = !held.leases.is_empty();
+        let merged = Self::new(concat(parent.0, child.0), held, parent.3.and(child.3));
+        merged.0.lock().finished = concat(parent.1, child.1);
+        if has_lease {
+            merged.watch();
+        }
+        merged
+    }
+
+    /// A merged token must not be done while another thread still drops what one of its parts held.
+    fn lock_unless_releasing(&self) -> MutexGuard<'_, TokenState> {
+        loop {
+            let state = self.0.lock();
+            if state.phase != Phase::Releasing || UserCode::running().is_some() {
+                return state;
+            }
             drop(state);
             thread::yield_now();
-            state = self.state.lock();
         }
-        let (held, outcome) = (std::mem::take(&mut state.held), state.outcome.clone());
-        drop(state);
-        let works = match Arc::get_mut(self) {
-            Some(core) => std::mem::take(&mut core.works),
-            None => self.works.clone(),
-        };
-        TokenParts { works, held, outcome }
     }
 
     /// Lets `add` add to what the token holds. If that was released already, so is the addition.
     pub(super) fn hold(&self, add: impl FnOnce(&mut HeldResources)) {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         if state.phase == Phase::Working {
             return add(&mut state.held);
         }
-        let succeeded = state.outcome.is_ok();
-        drop(state);
         let mut late = HeldResources::default();
         add(&mut late);
-        self.release(late, succeeded);
-    }
-
-    fn release(&self, held: HeldResources, succeeded: bool) {
-        held.release(if succeeded { &self.works } else { &[] });
+        let finished = state.vouched_work(&late);
+        drop(state);
+        late.release(finished);
     }
 
     pub(super) fn held_count(&self) -> usize {
-        self.state.lock().held.len()
+        self.0.lock().held.len()
     }
 
-    /// Notes the outcome of the work at `index`, unless another thread has.
-    pub(super) fn note_outcome(&self, index: usize, outcome: Result<()>) {
-        let mut state = self.state.lock();
-        if state.finished_works == index {
-            state.finished_works += 1;
+    /// Notes the outcome of the first pending work, unless another thread has.
+    pub(super) fn note_outcome(&self, work: &Work, outcome: Result<()>) {
+        let mut state = self.0.lock();
+        if state.pending.front().is_some_and(|first| first.is(work)) {
+            let first = state.pending.pop_front();
+            state.finished.extend(first);
             if state.outcome.is_ok() {
                 state.outcome = outcome;
             }
         }
     }
 
-    /// Polls the works. `None` once all have an outcome, else the index of the first without one.
-    pub(super) fn first_unfinished(&self, peek: fn(&Work) -> Result<bool>) -> Option<usize> {
+    /// Polls the works, and gives the first that has no outcome.
+    pub(super) fn first_unfinished(&self, peek: fn(&Work) -> Result<bool>) -> Option<Work> {
         loop {
-            let index = self.state.lock().finished_works;
-            match peek(self.works.get(index)?) {
-                Ok(false) => return Some(index),
-                polled => self.note_outcome(index, polled.map(drop)),
+            let work = self.0.lock().pending.front().cloned()?;
+            match bookkeeping(|| peek(&work)) {
+                Ok(false) => return Some(work),
+                polled => self.note_outcome(&work, polled.map(drop)),
             }
         }
     }
 
     /// The first failure among the works that have finished.
     pub(super) fn outcome_so_far(&self) -> Result<()> {
-        self.state.lock().outcome.clone()
+        self.0.lock().outcome.clone()
+    }
+
+    /// The work that finished last, if any has failed.
+    pub(super) fn last_before_failure(&self) -> Option<Work> {
+        let state = self.0.lock();
+        state.finished.back().filter(|_| state.outcome.is_err()).cloned()
+    }
+
+    /// Tells the streams that the program knows the work to be finished. Call it only when the token is done.
+    pub(super) fn observe(&self) {
+        // They stay until they are observed, so that another thread which learns the outcome does not skip that.
+        let finished = self.0.lock().finished.clone();
+        finished.iter().for_each(Work::observe);
+        self.0.lock().finished.clear();
     }
 
     /// Goes as far as it can without blocking.
-    pub(super) fn advance(&self, peek: fn(&Work) -> Result<bool>) -> Progress {
-        if let Some(index) = self.first_unfinished(peek) {
-            return Progress::Waiting(index);
-        }
-        let mut state = self.state.lock();
+    pub(super) fn advance(&self) -> Progress {
+        self.first_unfinished(Work::peek).map_or_else(|| self.release(), Progress::Waiting)
+    }
+
+    /// Call it only when no work is pending.
+    fn release(&self) -> Progress {
+        let mut state = self.0.lock();
         let outcome = state.outcome.clone();
         match state.phase {
             Phase::Releasing => return Progress::Releasing,
             Phase::Working if state.held.len() > 0 => {
                 state.phase = Phase::Releasing;
-                let held = std::mem::take(&mut state.held);
+                let held = take(&mut state.held);
+                let finished = state.vouched_work(&held);
                 drop(state);
-                self.release(held, outcome.is_ok());
-                state = self.state.lock();
+                held.release(finished);
+                state = self.0.lock();
             }
             Phase::Working | Phase::Done => {}
         }
         state.phase = Phase::Done;
-        let waker = state.waker.take();
-        drop(state);
+        let (waker, watched) = (state.waker.take(), state.watched_work.take());
+        drop((state, watched));
         waker.into_iter().for_each(Waker::wake);
         Progress::Done(outcome)
     }
 
     /// Replaces the waker. Says `false` if the token is done, so that no wake-up will come.
     pub(super) fn set_waker(&self, waker: Option<Waker>) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         if state.phase == Phase::Done {
             return false;
         }
@@ -160,25 +208,71 @@ impl TokenCore {
         true
     }
 
+    fn wake(&self) {
+        let waker = self.0.lock().waker.take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
     /// Makes the token finish when its work is done, even if nobody asks again.
     pub(super) fn watch(self: &Arc<Self>) {
-        if !std::mem::replace(&mut self.state.lock().watched, true) {
-            self.watch_next();
+        self.0.lock().is_watched = true;
+        if !self.watch_first_unfinished() {
+            self.release();
         }
     }
 
-    fn watch_next(self: &Arc<Self>) {
-        while let Progress::Waiting(index) = self.advance(Work::peek_unless_external) {
-            let core = self.clone();
-            let then = move |outcome| {
-                core.note_outcome(index, outcome);
-                core.watch_next();
-            };
-            if self.works[index].watch(then) {
+    /// Sees to it that the end of the first unfinished work calls `work_ended`. Says `false` if there is none.
+    fn watch_first_unfinished(self: &Arc<Self>) -> bool {
+        while let Some(work) = self.first_unfinished(Work::peek_unless_external) {
+            let before = self.0.lock().watched_work.replace(work.clone());
+            let (core, watched) = (self.clone(), work.clone());
+            if before.is_some_and(|before| before.is(&work))
+                || work.watch(move |outcome| core.work_ended(&watched, outcome))
+            {
                 // With no worker thread, a future that slept during a host task must go back to polling.
-                let waker = self.works[index].needs_polls().then(|| self.state.lock().waker.take());
-                return waker.into_iter().flatten().for_each(Waker::wake);
+                if work.needs_polls() {
+                    self.wake();
+                }
+                return true;
             }
+        }
+        false
+    }
+
+    fn work_ended(self: Arc<Self>, work: &Work, outcome: Result<()>) {
+        self.note_outcome(work, outcome);
+        if !self.0.lock().is_watched || self.watch_first_unfinished() {
+            return;
+        }
+        let has_user_values = self.0.lock().held.has_user_values();
+        match work.reactor().filter(|_| has_user_values) {
+            // A future that is woken need not wait for the callbacks' thread: whoever comes first releases.
+            Some(reactor) => {
+                let core = self.clone();
+                reactor.run_as_callback(move || drop(core.release()));
+                self.wake();
+            }
+            None => drop(self.release()),
+        }
+    }
+
+    /// The handle is gone. What it holds may be another token, and so on, so they are dealt with in a loop.
+    pub(super) fn watch_after_drop(self: &Arc<Self>) {
+        let is_first = DROPPED.try_with(|dropped| {
+            let mut dropped = dropped.borrow_mut();
+            let is_first = dropped.is_none();
+            dropped.get_or_insert_default().push_back(self.clone());
+            is_first
+        });
+        match is_first {
+            Ok(true) => {
+                let next = || DROPPED.with(|dropped| dropped.borrow_mut().as_mut()?.pop_front());
+                std::iter::from_fn(next).for_each(|core| contain_and_warn("a token's event", || core.watch()));
+                DROPPED.with(RefCell::take);
+            }
+            Ok(false) => {}
+            // The thread is ending.
+            Err(_) => self.watch(),
         }
     }
 }

@@ -1,15 +1,11 @@
 //! One piece of work that a token covers.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    task::Waker,
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use super::HostTask;
 use crate::{
     base::{Awaited, Result, UserCode, contain_and_warn},
-    sync::reactor::{CompletionList, Forecast, NextPoll, ReactorCore, WaitTimer},
+    sync::reactor::{CompletionList, NextPoll, ReactorCore, WaitTimer},
     traits::Event,
 };
 
@@ -20,7 +16,6 @@ pub(crate) struct TokenList {
     pub(crate) reactor: Arc<ReactorCore>,
     entries: Arc<CompletionList>,
     awaited: Awaited,
-    forecast: Forecast,
 }
 
 impl TokenList {
@@ -33,7 +28,7 @@ impl TokenList {
     }
 
     fn of(awaited: Awaited, reactor: &Arc<ReactorCore>) -> Arc<Self> {
-        Arc::new(Self { reactor: reactor.clone(), entries: reactor.new_list(), awaited, forecast: Forecast::default() })
+        Arc::new(Self { reactor: reactor.clone(), entries: reactor.new_token_list(), awaited })
     }
 
     /// The work up to `event`. A higher `rank` must not finish sooner than a lower one.
@@ -80,19 +75,22 @@ impl Work {
         }
     }
 
-    pub(super) fn wait_ended(&self) {
-        if let Self::Polled { list, .. } = self {
-            list.reactor.wait_ended();
+    pub(super) fn reactor(&self) -> Option<&ReactorCore> {
+        match self {
+            Self::Polled { list, .. } => Some(&list.reactor),
+            Self::Host(_) => None,
         }
     }
 
     pub(super) fn needs_polls(&self) -> bool {
-        matches!(self, Self::Polled { list, .. } if !list.reactor.has_worker())
+        self.reactor().is_some_and(|reactor| !reactor.has_worker())
     }
 
-    pub(super) fn poll_missed(&self) {
-        if let Self::Polled { list, .. } = self {
-            list.reactor.poll_missed();
+    pub(super) fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Polled { event, .. }, Self::Polled { event: other, .. }) => Arc::ptr_eq(event, other),
+            (Self::Host(task), Self::Host(other)) => Arc::ptr_eq(task, other),
+            _ => false,
         }
     }
 
@@ -111,18 +109,10 @@ impl Work {
         }
     }
 
-    pub(super) fn note_wait(&self, waited: Duration) {
-        if let Self::Polled { list, .. } = self {
-            list.forecast.note(waited);
-        }
-    }
-
-    pub(super) fn next_poll(&self, waker: &Waker, timer: &mut WaitTimer) -> Result<NextPoll> {
+    pub(super) fn next_poll(&self, timer: &mut WaitTimer) -> Result<NextPoll> {
         match self {
-            Self::Polled { list, .. } => {
-                list.reactor.next_poll(CALL, list.awaited, Some((&list.forecast, waker)), timer)
-            }
-            Self::Host(_) => UserCode::permit(CALL, Awaited::Host).map(|()| NextPoll::WhenWoken),
+            Self::Polled { list, .. } => list.reactor.next_poll(CALL, list.awaited, timer),
+            Self::Host(task) => UserCode::permit(CALL, task.awaited).map(|()| NextPoll::WhenWoken),
         }
     }
 

@@ -1,0 +1,190 @@
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::{
+    base::overlap,
+    order::{Frontier, Waits},
+};
+
+thread_local! {
+    static LOOKS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A queue that counts how often a history looks at it: a measure of cost that no machine's speed changes.
+pub(in crate::order) struct Counted(pub(in crate::order) Arc<Frontier>);
+
+impl HasFrontier for Counted {
+    fn frontier(&self) -> &Frontier {
+        LOOKS.set(LOOKS.get() + 1);
+        &self.0
+    }
+}
+
+pub(in crate::order) struct TestQueue {
+    pub(in crate::order) handle: Arc<Counted>,
+    pub(in crate::order) frontier: Arc<Frontier>,
+    pub(in crate::order) clock: Clock,
+    pub(in crate::order) seq: u64,
+}
+
+impl TestQueue {
+    pub(in crate::order) fn new() -> Self {
+        let frontier = Frontier::new("q".into(), Waits::Strict);
+        Self { handle: Arc::new(Counted(frontier.clone())), frontier, clock: Clock::default(), seq: 0 }
+    }
+
+    pub(in crate::order) fn new_access(&self, range: Range<usize>, access: Access) -> NewAccess<'_> {
+        let site = Site { name: &OpName::Builtin("test"), location: Location::caller() };
+        NewAccess { range, access, site, clock: &self.clock }
+    }
+
+    /// Makes the access, and gives the positions that it had yet to follow.
+    pub(in crate::order) fn touch(
+        &mut self,
+        history: &mut History<Counted>,
+        range: Range<usize>,
+        access: Access,
+    ) -> Vec<(StreamId, u64)> {
+        let (new, mut hazards) = (self.new_access(range, access), Vec::new());
+        history.for_each_conflict(&new, Some(&self.handle), |queue, seq| hazards.push((queue.0.id, seq)));
+        hazards.retain(|(id, seq)| !self.clock.covers(*id, *seq));
+        history.insert(&new, (&self.handle, self.seq + 1));
+        self.seq += 1;
+        self.clock.tick(&self.frontier, self.seq);
+        hazards
+    }
+}
+
+/// An access that was made, with its position and its clock.
+type Made = (Range<usize>, Access, Arc<Frontier>, u64, Clock);
+
+#[test]
+fn following_what_a_search_finds_follows_every_conflict_and_nothing_else() {
+    for seed in 0..60 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (len, width) = ([8, 100, 3000][seed as usize % 3], [3, 40, 300][seed as usize / 3 % 3]);
+        let (mut history, mut queues) = (History::default(), Vec::from_iter((0..width).map(|_| TestQueue::new())));
+        let mut all: Vec<Made> = Vec::new();
+        for _ in 0..500 {
+            let (start, access) = (rng.usize(..len), KINDS[rng.usize(..4) % 3]);
+            let range = if rng.u8(..8) == 0 { 0..len } else { start..start + rng.usize(..=(len - start).min(12)) };
+            let queue = &mut queues[rng.usize(..width)];
+            let conflicts = all.iter().filter(|old| overlap(&old.0, &range) && old.1.conflicts_with(access));
+            let conflicts: BTreeMap<_, _> = conflicts.map(|old| ((old.2.id, old.3), old)).collect();
+            let is_followed = |clock: &Clock| {
+                conflicts.values().all(|(_, _, other, seq, _)| other.has_settled(*seq) || clock.covers(other.id, *seq))
+            };
+            let races = history.racing_record(&queue.new_access(range.clone(), access)).is_some();
+            assert_eq!(races, !is_followed(&queue.clock), "seed {seed}");
+            let mut clock = queue.clock.clone();
+            for hazard in queue.touch(&mut history, range.clone(), access) {
+                clock.join(&conflicts.get(&hazard).unwrap_or_else(|| panic!("seed {seed}: no such conflict")).4);
+            }
+            assert!(is_followed(&clock), "seed {seed}");
+            clock.tick(&queue.frontier, queue.seq);
+            queue.clock = clock.clone();
+            if rng.u8(..100) == 0 {
+                clock.observe();
+            }
+            all.push((range, access, queue.frontier.clone(), queue.seq, clock));
+        }
+    }
+}
+
+/// Ten times the size may take 20 times the looks: a logarithm more than linear, and far from quadratic.
+#[track_caller]
+fn assert_scales(program: impl Fn(&mut History<Counted>, usize)) {
+    let [small, large] = [400, 4000].map(|size| {
+        LOOKS.set(0);
+        program(&mut History::default(), size);
+        LOOKS.get()
+    });
+    assert!(large <= 20 * small, "{small} looks, and then {large}");
+}
+
+#[test]
+fn a_decoder_that_appends_on_one_queue_and_reads_all_on_another_scales() {
+    assert_scales(|history, rows| {
+        let (mut writer, mut reader) = (TestQueue::new(), TestQueue::new());
+        for row in 0..rows {
+            assert!(writer.touch(history, row..row + 1, Access::Write).is_empty());
+            assert_eq!(reader.touch(history, 0..row + 1, Access::Read), [(writer.frontier.id, writer.seq)]);
+            reader.clock.join(&writer.clock);
+        }
+    });
+}
+
+#[test]
+fn a_decoder_that_appends_on_a_new_queue_each_time_scales() {
+    assert_scales(|history, rows| {
+        let mut reader = TestQueue::new();
+        for row in 0..rows {
+            let mut writer = TestQueue::new();
+            writer.touch(history, row..row + 1, Access::Write);
+            reader.clock.join(&writer.clock);
+            assert!(reader.touch(history, 0..row + 1, Access::Read).is_empty());
+        }
+    });
+}
+
+#[test]
+fn random_reads_of_what_a_few_queues_wrote_in_fragments_scale() {
+    assert_scales(|history, len| {
+        let (mut writers, mut rng) = ([(); 8].map(|()| TestQueue::new()), fastrand::Rng::with_seed(1));
+        (0..len)
+            .map(|index| index * 7919 % len)
+            .for_each(|at| _ = writers[at % 8].touch(history, at..at + 1, Access::Write));
+        for _ in 0..len {
+            let start = rng.usize(..len / 2);
+            let hazards = TestQueue::new().touch(history, start..start + len / 2, Access::Read);
+            assert_eq!(BTreeSet::from_iter(hazards.iter().map(|(id, _)| id)).len(), 8);
+        }
+    });
+}
+
+#[test]
+fn many_readers_and_then_many_small_writes_scale() {
+    assert_scales(|history, count| {
+        let mut writer = TestQueue::new();
+        for _ in 0..count {
+            let mut reader = TestQueue::new();
+            reader.touch(history, 0..count, Access::Read);
+            writer.clock.join(&reader.clock);
+        }
+        (0..count).for_each(|at| assert!(writer.touch(history, at..at + 1, Access::Write).is_empty()));
+    });
+}
+
+#[test]
+fn records_that_have_settled_are_swept() {
+    let (mut history, mut queue) = (History::default(), TestQueue::new());
+    for index in 0..10_000 {
+        queue.touch(&mut history, index..index + 1, Access::Write);
+        queue.clock.observe();
+    }
+    assert!(history.len <= SMALL + 1);
+}
+
+#[test]
+fn random_ranges_of_one_queue_do_not_add_up() {
+    let (mut history, mut queue, mut rng) = (History::default(), TestQueue::new(), fastrand::Rng::with_seed(1));
+    for _ in 0..10_000 {
+        let start = rng.usize(..100);
+        queue.touch(&mut history, start..start + rng.usize(..100), KINDS[rng.usize(..3)]);
+    }
+    assert!(history.len <= 200, "{}", history.len);
+}
+
+#[test]
+fn reads_that_later_reads_follow_do_not_add_up() {
+    let (mut history, mut before) = (History::default(), Clock::default());
+    for _ in 0..300 {
+        let mut readers = [(); 20].map(|()| TestQueue::new());
+        for reader in &mut readers {
+            reader.clock.join(&before);
+            (0..3).for_each(|part| _ = reader.touch(&mut history, part..part + 1, Access::Read));
+        }
+        readers.iter().for_each(|reader| before.join(&reader.clock));
+    }
+    assert!(history.len <= 400, "{}", history.len);
+}
