@@ -6,10 +6,12 @@ use cudarc::driver::{
     CudaContext, DevicePtr,
     sys::{self, CUresult, CUstreamCaptureMode},
 };
-use gpu_stream_core::{Completions, Device, Event, EventKind, GpuCode, Grid, Stream, SyncToken};
+use gpu_stream_core::{
+    Backend, Completions, Device, Error, Event, EventKind, GpuCode, Grid, Stream, StreamKind, StreamOptions, SyncToken,
+};
 use gpu_stream_cuda::Cuda;
 
-use crate::support::{Outcome, PTX, Test, assert_adds, load_add, tests};
+use crate::support::{Outcome, PTX, Test, assert_adds, load_add, read, tests};
 
 pub const TESTS: &[Test] = tests![
     a_bare_query_would_ruin_it,
@@ -17,6 +19,8 @@ pub const TESTS: &[Test] = tests![
     allocations_frees_and_drops_leave_it_intact,
     a_graph_of_ours_leaves_it_intact,
     trim_and_teardown_leave_it_intact,
+    a_queue_refuses_work_while_its_stream_is_captured,
+    the_default_queue_refuses_work_while_a_blocking_stream_is_captured,
 ];
 
 /// Captures in the global mode while `meanwhile` runs on another thread. Gives both outcomes.
@@ -114,4 +118,62 @@ fn trim_and_teardown_leave_it_intact() -> Outcome {
     assert_adds(&device.queue("queue")?, &load_add(&device, GpuCode::ptx(PTX), "add")?)?;
     device.gate()?;
     assert_harmless(move || Ok(device.trim()?))
+}
+
+/// Captures `stream` during `calls`, each of which must be refused. The capture must survive, and be empty.
+fn assert_refused_during_capture<const N: usize>(
+    stream: sys::CUstream,
+    calls: impl FnOnce() -> [Result<(), Error>; N],
+) -> Outcome {
+    let (mut graph, mut nodes) = (null_mut(), 0);
+    // SAFETY: the stream is alive, and the pointers are valid.
+    let outcomes = unsafe {
+        sys::cuStreamBeginCapture_v2(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).result()?;
+        let outcomes = calls();
+        sys::cuStreamEndCapture(stream, &mut graph).result()?;
+        sys::cuGraphGetNodes(graph, null_mut(), &mut nodes).result()?;
+        sys::cuGraphDestroy(graph).result()?;
+        outcomes
+    };
+    assert!(
+        nodes == 0 && outcomes.iter().all(|outcome| matches!(outcome, Err(Error::Capturing))),
+        "{nodes} nodes: {outcomes:?}"
+    );
+    Ok(())
+}
+
+fn a_queue_refuses_work_while_its_stream_is_captured() -> Outcome {
+    let device = Device::<Cuda>::open(0)?;
+    let (queue, other) = (device.queue("captured")?, device.queue("other")?);
+    let (mut values, mut pinned) = (queue.upload(&[7_u32; 4])?, device.pinned(4)?);
+    queue.synchronize()?;
+    assert_refused_during_capture(queue.raw()?.cu_stream(), || {
+        [
+            queue.copy(&values, &mut pinned),
+            queue.upload_into(&[1; 4], &mut values),
+            queue.zeros::<u32>(4).map(drop),
+            queue.download(&values).map(drop),
+            queue.wait_for([&other]),
+            queue.token().map(drop),
+            queue.is_done().map(drop),
+            queue.synchronize(),
+            device.synchronize(),
+        ]
+    })?;
+    assert_eq!((pinned.read()?.to_vec(), read(&queue, &values)?), (vec![0; 4], vec![7; 4]));
+    Ok(())
+}
+
+fn the_default_queue_refuses_work_while_a_blocking_stream_is_captured() -> Outcome {
+    let device = Device::<Cuda>::open(0)?;
+    let theirs = device.backend().stream(&StreamOptions::new("theirs").kind(StreamKind::Blocking))?;
+    let default = device.default_queue()?;
+    let mut values = default.zeros::<u32>(4)?;
+    device.synchronize()?;
+    assert_refused_during_capture(theirs.cu_stream(), || {
+        [default.fill(&mut values, 1), default.is_done().map(drop), default.synchronize(), device.synchronize()]
+    })?;
+    default.fill(&mut values, 2)?;
+    assert_eq!(read(&default, &values)?, [2; 4]);
+    Ok(())
 }

@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = tests![
     another_context_stays_current_through_every_call_and_drop,
     another_context_stays_current_through_moves_from_and_to_cudarc,
     copies_and_waits_cross_contexts,
+    a_thread_goes_on_after_its_current_context_is_destroyed,
 ];
 
 /// Runs the statements, and checks after each that `context` is still current.
@@ -114,4 +115,28 @@ fn copies_and_waits_cross_contexts() -> Outcome {
     assert!(read(&here, &values)?.into_iter().eq(8..8 + (1 << 20)));
     far.synchronize()?;
     Ok(near.synchronize()?)
+}
+
+fn a_thread_goes_on_after_its_current_context_is_destroyed() -> Outcome {
+    let (lasting, brief) = (Device::<Cuda>::open(0)?.queue("lasting")?, device_on(&other_context()?)?);
+    let (first, turn) = (brief.queue("brief")?, &std::sync::Barrier::new(2));
+    std::thread::scope(|scope| {
+        let user = scope.spawn(move || -> Outcome {
+            // The thread has no context yet, so this one stays current.
+            let used = first.zeros::<u8>(4).and_then(|_| first.synchronize());
+            drop(first);
+            turn.wait();
+            turn.wait();
+            used?;
+            for round in 0..200 {
+                assert_eq!(read(&lasting, &lasting.upload(&[round])?)?, [round]);
+            }
+            Device::<Cuda>::open(0)?;
+            Ok(())
+        });
+        turn.wait();
+        drop(brief);
+        turn.wait();
+        user.join().unwrap()
+    })
 }

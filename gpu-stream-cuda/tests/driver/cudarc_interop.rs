@@ -1,6 +1,6 @@
 //! Contexts, streams and memory, from cudarc and to it.
 
-use cudarc::driver::DevicePtr;
+use cudarc::driver::{CudaContext, DevicePtr, DriverError, sys::CUresult};
 use gpu_stream_core::{Completions, Device, Error, Stream, StreamKind, StreamOptions, SyncToken};
 use gpu_stream_cuda::{Cuda, CudarcDevice, CudarcQueue};
 
@@ -13,7 +13,9 @@ pub const TESTS: &[Test] = tests![
     our_stream_outlives_its_queue_and_device,
     a_slice_moves_in_and_out_without_a_copy,
     an_import_follows_their_work,
+    an_import_follows_work_on_a_slice_of_another_handle,
     an_import_does_not_stall_their_stream,
+    their_deferred_error_stays_theirs,
     their_work_follows_an_export,
     an_exported_slice_outlives_the_device,
     empty_slices_move_both_ways,
@@ -183,5 +185,37 @@ fn a_refused_move_gives_the_memory_back() -> Outcome {
     let refused = queue.import(elsewhere.clone_htod(&[5_u32])?).unwrap_err();
     assert!(matches!(refused.error, Error::WrongDevice { what: "slice" }), "{refused}");
     assert_eq!(elsewhere.clone_dtoh(&refused.value)?, [5]);
+    Ok(())
+}
+
+/// That handle has made no stream, so cudarc itself would not wait for the slice's events.
+fn an_import_follows_work_on_a_slice_of_another_handle() -> Outcome {
+    let (context, device) = (CudaContext::new(0)?, Device::<Cuda>::open(0)?);
+    let (writer, importer, gate) = (device.queue("writer")?, device.queue("importer")?, device.gate()?);
+    let stream = context.default_stream();
+    let (sevens, mut slice) = (stream.clone_htod(&[7_u32; 4])?, stream.alloc_zeros::<u32>(4)?);
+    context.synchronize()?;
+    writer.hold(&gate)?;
+    writer.raw()?.cudarc().memcpy_dtod(&sevens, &mut slice)?;
+    let download = importer.download(&importer.import(slice)?)?;
+    give_others_a_turn(&device)?;
+    assert!(!download.is_done()? && !context.is_in_multi_stream_mode());
+    gate.open();
+    assert_eq!(download.synchronize()?, [7; 4]);
+    Ok(())
+}
+
+fn their_deferred_error_stays_theirs() -> Outcome {
+    let (context, theirs) = (CudaContext::new(0)?, DriverError(CUresult::CUDA_ERROR_INVALID_HANDLE));
+    let slice = context.new_stream()?.clone_htod(&[5_u32])?;
+    context.record_err::<()>(Err(theirs));
+    let device = device_on(&context)?;
+    let queue = device.queue("ours")?;
+    let buffer = queue.import(queue.export(queue.import(slice)?)?)?;
+    assert_eq!(read(&queue, &buffer)?, [5]);
+    drop((buffer, queue));
+    device.trim()?;
+    drop(device);
+    assert_eq!(context.check_err(), Err(theirs));
     Ok(())
 }

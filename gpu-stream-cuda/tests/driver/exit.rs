@@ -1,14 +1,14 @@
 //! Teardown after the driver has shut down, as in an exit handler or a C++ static's destructor.
 
-use std::{process::Command, sync::Mutex};
+use std::sync::Mutex;
 
 use gpu_stream_core::{Buffer, Device, GpuCode, Kernel, Pinned, Queue, Stream};
 use gpu_stream_cuda::Cuda;
 
-use crate::support::{Add, Outcome, PTX, Test, load_add, tests};
-
-/// Makes this program run [`outlive_the_driver`], and end.
-pub const IS_CHILD: &str = "GPU_STREAM_OUTLIVE_THE_DRIVER";
+use crate::{
+    children,
+    support::{Add, Outcome, PTX, Test, load_add, tests},
+};
 
 pub const TESTS: &[Test] = tests![teardown_tolerates_the_fault_of_a_driver_that_is_gone];
 
@@ -39,11 +39,7 @@ pub fn outlive_the_driver() -> Outcome {
 }
 
 fn teardown_tolerates_the_fault_of_a_driver_that_is_gone() -> Outcome {
-    let output = Command::new(std::env::current_exe()?).env(IS_CHILD, "1").output()?;
-    let printed = str::from_utf8(&output.stdout)?;
-    assert!(
-        output.status.success() && printed.starts_with("Err(Fault") && printed.ends_with("dropped\n"),
-        "{output:?}"
-    );
+    let printed = children::run("outlive-the-driver", &[])?;
+    assert!(printed.starts_with("Err(Fault") && printed.ends_with("dropped\n"), "{printed}");
     Ok(())
 }

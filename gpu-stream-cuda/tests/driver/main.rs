@@ -3,44 +3,39 @@
 //! Without a GPU these tests are ignored, or fail if `GPU_STREAM_REQUIRE_CUDA=1`. They run one at a time.
 
 mod capture;
+mod children;
 mod contexts;
 mod cudarc_interop;
 mod exit;
 mod foreign;
 mod loading;
+mod memory;
+mod sanitizer;
+mod stalls;
 mod support;
 
 use std::{
-    process::{Command, ExitCode},
+    process::ExitCode,
     sync::mpsc::{RecvTimeoutError, channel},
     time::Duration,
 };
 
-use gpu_stream_core::{Backend, Error};
-use gpu_stream_cuda::Cuda;
+use gpu_stream_core::Error;
 use libtest_mimic::{Arguments, Trial};
 use support::{Outcome, Test};
 
-/// Makes this program print what opening the backend gives, and end.
-const REPORT_OPEN: &str = "GPU_STREAM_REPORT_OPEN";
 /// A call that blocks behind a shut gate never returns.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn main() -> ExitCode {
-    if std::env::var_os(REPORT_OPEN).is_some() {
-        for error in [Cuda::open(0).err(), Cuda::device_count().err()] {
-            if let Some(error @ Error::Unavailable { .. }) = error {
-                println!("{error}");
-            }
-        }
-        return ExitCode::SUCCESS;
-    }
-    if std::env::var_os(exit::IS_CHILD).is_some() {
-        exit::outlive_the_driver().unwrap();
-        return ExitCode::SUCCESS;
-    }
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
+    if let Ok(wanted) = std::env::var(children::PROGRAM) {
+        let (_, program) =
+            children::PROGRAMS.iter().find(|(name, _)| *name == wanted).expect("there is no such program");
+        program().unwrap();
+        return ExitCode::SUCCESS;
+    }
     // It keeps the primary context, which is slow to make.
     let anchor = support::warm_device();
     let is_required = std::env::var_os("GPU_STREAM_REQUIRE_CUDA").is_some_and(|value| value == "1");
@@ -53,9 +48,21 @@ fn main() -> ExitCode {
 
     let gpu = anchor.as_ref().map_err(Clone::clone);
     let nvrtc = gpu.clone().and_then(loading::find_nvrtc);
-    let on_gpu =
-        [loading::TESTS, cudarc_interop::TESTS, foreign::TESTS, contexts::TESTS, capture::TESTS, exit::TESTS].concat();
-    let mut trials = Vec::from_iter(ANYWHERE.iter().map(|test| trial(test, Ok(()))));
+    let on_gpu = [
+        loading::TESTS,
+        cudarc_interop::TESTS,
+        foreign::TESTS,
+        contexts::TESTS,
+        capture::TESTS,
+        exit::TESTS,
+        stalls::TESTS,
+        memory::TESTS,
+        children::TESTS,
+        children::FORK_TESTS,
+    ]
+    .concat();
+    let mut trials =
+        Vec::from_iter([children::ANYWHERE, children::STUB_TESTS].concat().iter().map(|test| trial(test, Ok(()))));
     trials.extend(on_gpu.iter().map(|test| trial(test, gpu.clone().map(drop))));
     trials.extend(loading::NVRTC_TESTS.iter().map(|test| trial(test, nvrtc.clone())));
     libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials).exit_code()
@@ -73,17 +80,4 @@ fn with_patience(name: &str, test: fn() -> Outcome) -> Outcome {
             std::process::abort()
         }
     }
-}
-
-const ANYWHERE: &[Test] = support::tests![with_no_driver_or_no_gpu_opening_is_a_clear_error];
-
-fn with_no_driver_or_no_gpu_opening_is_a_clear_error() -> Outcome {
-    let mut child = Command::new(std::env::current_exe()?);
-    let output = child.env(REPORT_OPEN, "1").env("CUDA_VISIBLE_DEVICES", "-1").output()?;
-    assert!(output.status.success(), "{output:?}");
-    let causes = ["no NVIDIA driver was found", "the driver found no usable GPU"];
-    let is_clear =
-        |line: &&str| causes.iter().any(|cause| line.starts_with(&format!("CUDA is not available: {cause}")));
-    assert_eq!(str::from_utf8(&output.stdout)?.lines().filter(is_clear).count(), 2, "{output:?}");
-    Ok(())
 }
