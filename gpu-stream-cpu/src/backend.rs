@@ -182,6 +182,10 @@ unsafe impl Backend for Cpu {
         MOST_QUEUED as usize
     }
 
+    fn shares_host_cores(&self) -> bool {
+        true
+    }
+
     fn is_any_gate_shut(&self) -> bool {
         self.device.shut_gates.load(Ordering::SeqCst) > 0
     }

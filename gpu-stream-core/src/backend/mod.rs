@@ -211,6 +211,11 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         true
     }
 
+    /// Whether its work runs on the host's own cores, which a thread that waits should then soon give up.
+    fn shares_host_cores(&self) -> bool {
+        false
+    }
+
     /// Whether a fault proves that the device's work has stopped. If not, core never reuses memory that it was using.
     fn fault_stops_work(&self) -> bool {
         true

@@ -8,7 +8,7 @@ use super::Result;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Idle {
-    /// Spin for a fraction of a millisecond, then sleep between polls. A long wait ends a few percent late.
+    /// Spin for up to a millisecond, then sleep between polls. A long wait ends a few percent late.
     #[default]
     Sleep,
     /// Poll without pause: the lowest latency, for a whole core.
@@ -19,23 +19,31 @@ pub enum Idle {
 pub(crate) const SPIN: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 30 });
 /// How long a blocked thread yields rather than sleeps. The shortest sleep is about 60 us, too much for a shorter wait.
 const STAY_AWAKE: Duration = Duration::from_millis(1);
+/// The same where the awaited work may need this very core.
+const STAY_AWAKE_ON_SHARED_CORES: Duration = Duration::from_micros(300);
 /// A sleep is this fraction of the time waited so far, which bounds the relative delay.
 const SLEEP_DIVISOR: u32 = 32;
-/// Sleeps this long use little CPU, so beyond it they grow eight times more slowly.
-const CHEAP_SLEEP: Duration = Duration::from_micros(200);
+/// The system adds about this much to any sleep, so a sleep this long halves the polls. Beyond it they grow more slowly.
+const SHORT_SLEEP: Duration = Duration::from_micros(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// The pauses of one wait.
 #[derive(Debug)]
 pub struct Backoff {
     idle: Idle,
+    stay_awake: Duration,
     since: Instant,
 }
 
 impl Backoff {
     /// Starts a wait now.
     pub fn new(idle: Idle) -> Self {
-        Self { idle, since: Instant::now() }
+        Self { idle, stay_awake: STAY_AWAKE_ON_SHARED_CORES, since: Instant::now() }
+    }
+
+    /// Starts a wait for work that takes none of the host's cores.
+    pub(crate) fn for_accelerator(idle: Idle) -> Self {
+        Self { stay_awake: STAY_AWAKE, ..Self::new(idle) }
     }
 
     /// Pauses before the next poll. `Thread::unpark` cuts the pause short.
@@ -44,7 +52,7 @@ impl Backoff {
         match self.sleep_after(waited) {
             _ if cfg!(gpu_stream_loom) => super::locks::thread::yield_now(),
             None => std::hint::spin_loop(),
-            Some(_) if waited < STAY_AWAKE => std::thread::yield_now(),
+            Some(_) if waited < self.stay_awake => std::thread::yield_now(),
             Some(sleep) => std::thread::park_timeout(sleep),
         }
     }
@@ -64,7 +72,7 @@ impl Backoff {
 
     fn sleep_after(&self, waited: Duration) -> Option<Duration> {
         let sleep = waited / SLEEP_DIVISOR;
-        (self.idle == Idle::Sleep && waited >= SPIN).then(|| sleep.min((sleep / 8).clamp(CHEAP_SLEEP, LONGEST_SLEEP)))
+        (self.idle == Idle::Sleep && waited >= SPIN).then(|| sleep.min((sleep / 4).clamp(SHORT_SLEEP, LONGEST_SLEEP)))
     }
 }
 

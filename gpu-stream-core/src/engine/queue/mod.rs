@@ -33,7 +33,7 @@ use crate::{
     backend::Backend,
     base::{
         Awaited, Result, Site, StreamKind, StreamOptions, UserCode, bookkeeping,
-        locks::{Mutex, MutexGuard},
+        locks::{Mutex, MutexGuard, SpinLock},
     },
     order::{Frontier, Position},
     sync::TokenList,
@@ -49,6 +49,8 @@ pub(crate) struct QueueCore<B: Backend> {
     is_submitting: AtomicBool,
     /// A copy of the last sequence number, for use without the lock.
     last_seq: AtomicU64,
+    /// For the marker that the drop of an exposed queue submits. Making its event then could block.
+    last_marker: SpinLock<Option<OpHandle<B>>>,
     pub(crate) stream: Arc<StreamCore<B>>,
     device: Arc<DeviceCore<B>>,
 }
@@ -60,17 +62,19 @@ impl<B: Backend> QueueCore<B> {
 
     pub(super) fn on(device: &Arc<DeviceCore<B>>, stream: Arc<StreamCore<B>>) -> Arc<Self> {
         let frontier = Frontier::new(stream.name.clone(), device.waits);
-        if stream.is_exposed() {
-            frontier.note_unknown_stalls();
-        }
-        Arc::new(Self {
+        let queue = Arc::new(Self {
             timeline: device.timelines.open(frontier, stream.raw.kind(), TokenList::new(device.reactor_core())),
             state: Mutex::new(QueueState::default()),
             is_submitting: AtomicBool::new(false),
             last_seq: AtomicU64::new(0),
+            last_marker: SpinLock::new(None),
             stream,
             device: device.clone(),
-        })
+        });
+        if queue.stream.is_exposed() {
+            queue.expose();
+        }
+        queue
     }
 
     /// A queue on the same stream that knows nothing of this one's work, though its synchronize waits for it.
@@ -87,6 +91,17 @@ impl<B: Backend> QueueCore<B> {
     pub(crate) fn expose(&self) {
         self.timeline.frontier.note_unknown_stalls();
         self.stream.expose(&self.device);
+        if self.needs_last_marker() && self.last_marker.lock().is_none() {
+            // If there is no event now, the drop tries again.
+            let marker = bookkeeping(|| self.new_op()).ok();
+            let unused = std::mem::replace(&mut *self.last_marker.lock(), marker);
+            drop(unused);
+        }
+    }
+
+    /// The stream goes with the queue, so only an event can tell a later synchronize of work put on it directly.
+    fn needs_last_marker(&self) -> bool {
+        self.stream.is_exposed() && self.timeline.kind != StreamKind::LegacyDefault
     }
 
     #[inline]
@@ -191,8 +206,7 @@ impl<B: Backend> QueueCore<B> {
 
 impl<B: Backend> Drop for QueueCore<B> {
     fn drop(&mut self) {
-        // The stream goes with the queue, so only an event can tell a later synchronize of work put on it directly.
-        if self.stream.is_exposed() && self.timeline.kind != StreamKind::LegacyDefault {
+        if self.needs_last_marker() {
             // A failure is the timeline's, and shows there.
             let _ = bookkeeping(|| self.submit_last_marker());
         }

@@ -165,7 +165,8 @@ impl<B: Backend> QueueCore<B> {
         self.timeline.check()?;
         self.check_not_capturing()?;
         let mut state = self.state.lock();
-        let handle = self.unshared_op(&mut state)?;
+        let prepared = self.last_marker.lock().take();
+        let handle = prepared.map_or_else(|| self.unshared_op(&mut state), Ok)?;
         state.seq += 1;
         self.record_and_publish(&mut state, handle)
     }
@@ -202,7 +203,7 @@ impl<B: Backend> QueueCore<B> {
     }
 
     #[cold]
-    fn new_op(&self) -> Result<OpHandle<B>> {
+    pub(super) fn new_op(&self) -> Result<OpHandle<B>> {
         let event = self.device().cached_event()?;
         Ok(Arc::new(PublishedOp {
             timeline: self.timeline.clone(),

@@ -104,14 +104,19 @@ impl Drop for ReactorHandle {
 impl Reactor {
     /// A reactor that belongs to no device. For a device's raw streams, prefer that device's own.
     pub fn new(options: ReactorOptions) -> Self {
-        Self(Arc::new(ReactorHandle(ReactorCore::new(options, ScheduleHooks::default(), None))))
+        Self(Arc::new(ReactorHandle(ReactorCore::new(options, ScheduleHooks::default(), None, false))))
     }
 
     pub(crate) fn of_device<B: Backend>(options: ReactorOptions, backend: &Arc<B>) -> Self {
         // Weak, so that a lingering thread does not put off the device's teardown.
         let weak = Arc::downgrade(backend);
         let check = Box::new(move || weak.upgrade().map_or(Ok(()), |backend| backend.check()));
-        Self(Arc::new(ReactorHandle(ReactorCore::new(options, ScheduleHooks::of(&**backend), Some(check)))))
+        Self(Arc::new(ReactorHandle(ReactorCore::new(
+            options,
+            ScheduleHooks::of(&**backend),
+            Some(check),
+            backend.shares_host_cores(),
+        ))))
     }
 
     pub(crate) fn core(&self) -> &Arc<ReactorCore> {

@@ -8,7 +8,7 @@ use std::{
 use super::{CompletionList, Drive, Panics, ReactorOptions, ScheduleHooks, list::has_passed, worker::Worker};
 use crate::{
     base::{
-        Awaited, Backoff, Process, Result, SPIN, UserCode,
+        Awaited, Backoff, Idle, Process, Result, SPIN, UserCode,
         locks::atomic::{AtomicUsize, Ordering},
     },
     traits::FinishedEvent,
@@ -34,6 +34,7 @@ pub(crate) struct ReactorCore {
     /// `None` if the reactor belongs to no device.
     fault_check: Option<FaultCheck>,
     pub(crate) process: Process,
+    new_backoff: fn(Idle) -> Backoff,
     /// Leases that are out, from pools on this reactor.
     pub(crate) leases: atomic::AtomicUsize,
     /// Tokens of the user's own that a worker is polling.
@@ -59,7 +60,12 @@ pub(crate) enum NextPoll {
 }
 
 impl ReactorCore {
-    pub(super) fn new(options: ReactorOptions, schedule: ScheduleHooks, fault_check: Option<FaultCheck>) -> Arc<Self> {
+    pub(super) fn new(
+        options: ReactorOptions,
+        schedule: ScheduleHooks,
+        fault_check: Option<FaultCheck>,
+        shares_host_cores: bool,
+    ) -> Arc<Self> {
         let (pending, panics) = (Arc::default(), Arc::default());
         let worker = |name, options, total| Worker::new(name, options, schedule.for_worker(), total, &panics);
         let callbacks = worker("gpu-stream", options.clone(), &pending);
@@ -75,6 +81,7 @@ impl ReactorCore {
             fault_check,
             options,
             process: Process::current(),
+            new_backoff: if shares_host_cores { Backoff::new } else { Backoff::for_accelerator },
             leases: 0.into(),
             watched_external: 0.into(),
         })
@@ -144,7 +151,7 @@ impl ReactorCore {
                 Ok(false) => self.process.check().and_then(|()| UserCode::permit(call, on))?,
                 outcome => break outcome,
             }
-            let backoff = backoff.get_or_insert_with(|| Backoff::new(self.options.idle));
+            let backoff = backoff.get_or_insert_with(|| (self.new_backoff)(self.options.idle));
             let has_progressed = self.make_progress(on);
             if has_progressed {
                 backoff.restart();
