@@ -62,9 +62,8 @@ impl SharedLock {
     }
 }
 
-/// Loom cannot see a spin lock, so there it is a mutex.
 #[cfg(gpu_stream_loom)]
-pub(crate) use self::{Mutex as SpinLock, primitives::MutexGuard as SpinGuard};
+pub(crate) use super::loom_spin_lock::{SpinGuard, SpinLock};
 #[cfg(not(gpu_stream_loom))]
 pub(crate) use super::spin_lock::{SpinGuard, SpinLock};
 

@@ -8,6 +8,8 @@ mod error;
 mod gpu_code;
 mod grid;
 pub(crate) mod locks;
+#[cfg(gpu_stream_loom)]
+mod loom_spin_lock;
 mod place;
 mod process;
 mod race;

@@ -12,10 +12,7 @@ mod submit;
 mod synchronize;
 mod upload;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64},
-};
+use std::sync::{Arc, atomic::AtomicU64};
 
 pub(crate) use claim::MOST_PARAMS;
 pub(crate) use copy::{WhenFull, is_between_pinned};
@@ -33,7 +30,7 @@ use crate::{
     backend::Backend,
     base::{
         Awaited, Result, Site, StreamKind, StreamOptions, UserCode, bookkeeping,
-        locks::{Mutex, MutexGuard},
+        locks::{Mutex, MutexGuard, atomic::AtomicBool},
     },
     order::{Frontier, Position},
     sync::TokenList,

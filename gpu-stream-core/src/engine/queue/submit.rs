@@ -1,14 +1,14 @@
 //! The one path by which work reaches a stream. `README.md` beside this file has the protocol.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use super::QueueCore;
 use crate::{
     backend::Backend,
-    base::{Backoff, Idle, Result, Site, bookkeeping, contain, locks::MutexGuard},
+    base::{
+        Backoff, Idle, Result, Site, bookkeeping, contain,
+        locks::{MutexGuard, atomic::AtomicBool},
+    },
     engine::{
         BufferAccess,
         timeline::{OpHandle, OpStatus, PublishedOp, Timeline},
