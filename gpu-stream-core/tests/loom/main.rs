@@ -1,12 +1,18 @@
-//! The real code, in every interleaving with up to a few preemptions. `scripts/check-loom` runs these models.
+//! The real code, in every interleaving with up to three preemptions. `scripts/check-loom` runs these models.
 //!
 //! Loom has no time: a worker that sleeps is woken only by a push, and an idle one exits at once. A thread that polls
 //! for ever shows as a model with too many branches.
 
 #![cfg(gpu_stream_loom)]
 
+mod claim;
 mod fake;
+mod guard;
+mod mock;
+mod observe;
 mod pool;
+mod queue;
+mod retire;
 mod token;
 mod worker;
 
@@ -19,6 +25,8 @@ use std::{
 fn model(scenario: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(3);
+    // A device's set-up and teardown alone take hundreds.
+    builder.max_branches = builder.max_branches.max(5000);
     builder.check(scenario);
 }
 
