@@ -53,6 +53,12 @@ impl CudaEvent {
     pub fn cu_event(&self) -> sys::CUevent {
         self.handle
     }
+
+    /// For an event that is done. The pool and the sanitizer learn of that only from this call.
+    pub(crate) fn synchronize_in_driver(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        unsafe { call!(self.context.enter_relaxed(), cuEventSynchronize(self.handle)) }
+    }
 }
 
 impl Event for CudaEvent {
@@ -61,9 +67,7 @@ impl Event for CudaEvent {
         let _entered = self.context.enter_relaxed()?;
         // SAFETY: the event is alive.
         let is_done = is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle) })?;
-        // SAFETY: as above.
-        let synchronize = || unsafe { call!(self.context.enter(), cuEventSynchronize(self.handle)) };
-        self.context.confirm(is_done, synchronize)
+        self.context.confirm(is_done, || self.synchronize_in_driver())
     }
 
     /// Polls, as the driver's own wait either takes a whole core or wakes late.

@@ -1,18 +1,22 @@
 //! Device memory from a private stream-ordered pool, and pinned memory.
 
 use std::{
+    collections::HashMap,
     ptr::null_mut,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use cudarc::driver::sys::{self, CUmemPool_attribute, CUresult};
 use gpu_stream_core::{
-    Error, Place, Result,
+    Error, Event, EventKind, Place, Result, Stream, StreamId,
     backend::{Address, Attempt},
 };
 
 use crate::{
-    CudaStream,
+    CudaEvent, CudaStream,
     context::Context,
     driver::{call, warn_on_error},
 };
@@ -24,6 +28,8 @@ pub(crate) struct MemoryPool {
     housekeeping: CudaStream,
     /// There are frees that the driver has not been made to look at.
     has_new_frees: AtomicBool,
+    /// For each stream with such frees, an event that follows the latest.
+    after_frees: Mutex<HashMap<StreamId, CudaEvent>>,
 }
 
 // SAFETY: the driver's pool calls are thread-safe, and each makes the context current first.
@@ -43,7 +49,7 @@ impl MemoryPool {
             properties.location = std::mem::transmute::<[i32; 2], sys::CUmemLocation>(location);
             call!(context.enter_relaxed(), cuMemPoolCreate(&mut handle, &properties))?;
         }
-        let pool = Self { handle, housekeeping, has_new_frees: AtomicBool::new(false) };
+        let pool = Self { handle, housekeeping, has_new_frees: AtomicBool::new(false), after_frees: Mutex::default() };
         // SAFETY: each value has the type that the driver documents for its attribute.
         unsafe {
             // Otherwise each synchronize gives the memory back, and the next allocation costs thirty times as much.
@@ -90,18 +96,44 @@ impl MemoryPool {
     /// # Safety
     /// - As for [`Backend::free`](gpu_stream_core::Backend::free).
     pub(crate) unsafe fn free(&self, stream: Option<&CudaStream>, address: Address) {
-        let stream = stream.unwrap_or(&self.housekeeping).cu_stream();
+        let handle = stream.unwrap_or(&self.housekeeping).cu_stream();
         // SAFETY: the caller's duty.
-        warn_on_error(unsafe { call!(self.context().enter_relaxed(), cuMemFreeAsync(address.0, stream)) });
+        warn_on_error(unsafe { call!(self.context().enter_relaxed(), cuMemFreeAsync(address.0, handle)) });
+        warn_on_error(stream.map_or(Ok(()), |stream| self.record_after_free(stream)));
         self.has_new_frees.store(true, Ordering::Release);
     }
 
-    /// The pool gives up only memory that it has seen to be free, and it looks only in the driver's own synchronize.
+    fn record_after_free(&self, stream: &CudaStream) -> Result<()> {
+        // Taken out, so that no lock is held across a record, which may block.
+        let known = self.after_frees().remove(&stream.id());
+        let event = known.map_or_else(|| stream.event(EventKind::Plain), Ok)?;
+        stream.record(&event)?;
+        let mut events = self.after_frees();
+        if events.len() == events.capacity() {
+            forget_finished(&mut events);
+            // Room for as many again, so that this costs a constant for each stream.
+            let len = events.len();
+            events.reserve(len);
+        }
+        events.insert(stream.id(), event);
+        Ok(())
+    }
+
+    fn after_frees(&self) -> MutexGuard<'_, HashMap<StreamId, CudaEvent>> {
+        self.after_frees.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The pool gives up only memory that it has seen to be free. It sees a free only when the driver's own synchronize
+    /// waits for it; a query is not enough.
     pub(crate) fn notice_frees(&self) -> Result<()> {
         if self.has_new_frees.swap(false, Ordering::AcqRel) { self.synchronize_in_driver() } else { Ok(()) }
     }
 
     fn synchronize_in_driver(&self) -> Result<()> {
+        let mut events = self.after_frees();
+        forget_finished(&mut events);
+        self.has_new_frees.fetch_or(!events.is_empty(), Ordering::AcqRel);
+        drop(events);
         // SAFETY: the stream is alive.
         unsafe { call!(self.context().enter_relaxed(), cuStreamSynchronize(self.housekeeping.cu_stream())) }
     }
@@ -130,6 +162,17 @@ impl Drop for MemoryPool {
         // SAFETY: the pool is ours. The driver keeps it until its last allocation is freed.
         warn_on_error(unsafe { call!(self.context().enter_relaxed(), cuMemPoolDestroy(self.handle)) });
     }
+}
+
+/// Shows the pool the frees that have happened, without blocking. After a fault it drops all events.
+fn forget_finished(events: &mut HashMap<StreamId, CudaEvent>) {
+    events.retain(|_, event| {
+        let is_done = event.is_done();
+        if matches!(is_done, Ok(true)) {
+            warn_on_error(event.synchronize_in_driver());
+        }
+        matches!(is_done, Ok(false))
+    });
 }
 
 /// Not write-combined, which is slow for the host to read.

@@ -10,7 +10,7 @@ use std::{
 use arrayvec::ArrayVec;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction_attribute, CUjit_option};
 use gpu_stream_core::{
-    Error, GpuCode, Grid, Result,
+    Error, GpuCode, Grid, Result, Stream, StreamKind,
     backend::{KernelCode, KernelLimits, ParamKind, Passing},
 };
 
@@ -23,6 +23,7 @@ use crate::{
 /// Sixteen slices, each a pointer and a length.
 const MOST_PARAMS: usize = 32;
 const LOG_BYTES: usize = 16 << 10;
+const EMPTY_KERNEL: &str = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }\n";
 
 /// A kernel's GPU body, with the module that it is in.
 pub struct CudaFunction {
@@ -59,24 +60,32 @@ impl CudaFunction {
             }
             other => return Err(refuse(format!("CUDA cannot load {other:?}"))),
         };
-        let module = load_module(context, &image).map_err(|(error, log)| match error {
+        let function = Self::from_image(context, &image, (&code.name, entry), code.params)?;
+        let limits = function.unlock_limits()?;
+        Ok((function, limits))
+    }
+
+    fn from_image(
+        context: &Arc<Context>,
+        image: &[u64],
+        (kernel, entry): (&str, &str),
+        params: &[ParamKind],
+    ) -> Result<Self> {
+        let refuse = |log: String| Error::BadKernel { kernel: kernel.to_owned(), log };
+        let module = load_module(context, image).map_err(|(error, log)| match error {
             Error::Driver { message, .. } => refuse(format!("{message}\n{log}").trim_end().to_owned()),
             error => error,
         })?;
-        let mut function = Self { module, handle: null_mut(), offsets: offsets(code.params), context: context.clone() };
+        let mut function = Self { module, handle: null_mut(), offsets: offsets(params), context: context.clone() };
         let missing = || refuse(format!("its code has no entry point {entry:?}"));
-        let name = CString::new(entry.as_str()).map_err(|_| missing())?;
+        let name = CString::new(entry).map_err(|_| missing())?;
         // SAFETY: the module is alive, and the pointers are valid. This also loads the function if the driver is lazy.
         match unsafe {
             call!(context.enter_relaxed(), cuModuleGetFunction(&mut function.handle, module, name.as_ptr()))
         } {
-            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NOT_FOUND as i32 => {
-                return Err(missing());
-            }
-            found => found?,
+            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NOT_FOUND as i32 => Err(missing()),
+            found => found.map(|()| function),
         }
-        let limits = function.unlock_limits()?;
-        Ok((function, limits))
     }
 
     /// Opts in to all the shared memory that the card has; a launch still takes only what it asks for.
@@ -105,11 +114,16 @@ impl CudaFunction {
         let (limit, mut reserved) = (sys::CUlimit::CU_LIMIT_STACK_SIZE, 0);
         // SAFETY: the pointer is valid.
         unsafe { call!(self.context.enter(), cuCtxGetLimit(&mut reserved, limit)) }?;
-        if bytes > reserved {
-            // SAFETY: it takes no pointer. If there is no memory for it now, there may be at the launch.
-            let _ = unsafe { call!(self.context.enter_relaxed(), cuCtxSetLimit(limit, bytes)) };
+        // SAFETY: it takes no pointer. If there is no memory for it now, there may be at the launch.
+        if bytes <= reserved || unsafe { call!(self.context.enter_relaxed(), cuCtxSetLimit(limit, bytes)) }.is_err() {
+            return Ok(());
         }
-        Ok(())
+        // The next kernel to run, whichever it is, still waits for all other work while the GPU takes up the new stack.
+        let empty = Self::from_image(&self.context, &aligned(EMPTY_KERNEL.as_bytes()), ("empty", "empty"), &[])?;
+        let stream = CudaStream::new(&self.context, StreamKind::NonBlocking, 0)?;
+        // SAFETY: it has no parameters and touches nothing, and it has finished before its module is unloaded.
+        unsafe { empty.launch(&stream, &Grid::new([1; 3], [1; 3]), &[]) }?;
+        stream.synchronize()
     }
 
     /// # Safety

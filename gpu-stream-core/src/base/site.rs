@@ -22,7 +22,7 @@ impl OpName {
     /// Like `clone_from`, but leaves an equal name's refcount alone: threads that launch one kernel would contend for it.
     #[inline]
     pub(crate) fn set(&mut self, name: &Self) {
-        if !std::ptr::eq(self.as_str(), name.as_str()) {
+        if !matches!((&*self, name), (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new)) {
             *self = name.clone();
         }
     }

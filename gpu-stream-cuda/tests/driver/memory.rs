@@ -19,7 +19,8 @@ fn after_a_synchronize_others_can_have_the_memory_of_dropped_buffers() -> Outcom
         drop(queue.zeros::<u8>(bytes)?);
         queue.zeros::<u8>(0).map(drop)
     };
-    for free in [&after_its_work as &dyn Fn(&Queue<Cuda>) -> Result<()>, &in_stream_order] {
+    let on_a_dropped_queue = |_: &Queue<Cuda>| in_stream_order(&device.queue("dropped")?);
+    for free in [&after_its_work as &dyn Fn(&Queue<Cuda>) -> Result<()>, &in_stream_order, &on_a_dropped_queue] {
         free(&queue)?;
         device.synchronize()?;
         // SAFETY: the context is current, and the memory is freed unused.

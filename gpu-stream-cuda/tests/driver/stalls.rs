@@ -68,6 +68,9 @@ fn drops_return_while_a_full_raw_stream_blocks_in_the_driver() -> Outcome {
     let device = Device::<Cuda>::open(0)?;
     let (full, gate) = (device.queue("full")?, device.gate()?);
     let (values, dropped, submitted) = (full.zeros::<u32>(1)?, droppable(&device)?, AtomicUsize::new(0));
+    let busy = device.queue("busy and exposed")?;
+    busy.hold(&gate)?;
+    busy.raw()?;
     full.hold(&gate)?;
     // SAFETY: the buffer outlives the work, and nothing else uses it.
     let fill = || unsafe { device.backend().fill(full.raw()?, values.address(), Word::U32(1), 1) };
@@ -76,7 +79,7 @@ fn drops_return_while_a_full_raw_stream_blocks_in_the_driver() -> Outcome {
             scope.spawn(|| (0..20_000).try_for_each(|_| fill().map(|()| _ = submitted.fetch_add(1, SeqCst))));
         poll_until(|| Ok(submitted.load(SeqCst) >= 500))?;
         let_it_enter_the_driver();
-        drop(dropped);
+        drop((dropped, busy));
         assert!(submitted.load(SeqCst) < 20_000);
         gate.open();
         submitter.join().unwrap()

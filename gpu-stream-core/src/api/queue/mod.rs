@@ -8,7 +8,7 @@ mod host_step;
 mod stream;
 mod transfer;
 
-use std::{fmt, panic::Location, sync::Arc};
+use std::{fmt, mem::ManuallyDrop, panic::Location, sync::Arc};
 
 use bytemuck::Pod;
 pub use download::Download;
@@ -137,7 +137,7 @@ impl<B: Backend> Queue<B> {
         Site { name: self.label.as_ref().unwrap_or(name), location: Location::caller() }
     }
 
-    /// Submits or records a command.
+    /// Submits or records a command, which owns nothing.
     ///
     /// # Safety
     /// - The command is valid on this queue's device, and touches only `accesses`, as declared.
@@ -151,6 +151,8 @@ impl<B: Backend> Queue<B> {
         let operation = Operation { site, accesses };
         match &self.mode {
             Mode::Direct(core) => {
+                // It only borrows, which its drop would take two nanoseconds to find out.
+                let command = ManuallyDrop::new(command);
                 // SAFETY: `submit` orders the accesses, and their allocations outlive the records that it leaves.
                 core.submit(operation, |raw| unsafe { command.run(&core.device().backend, raw) }).map(drop)
             }

@@ -164,6 +164,10 @@ impl<B: Backend> QueueCore<B> {
         self.device.reactor_core().process.check()?;
         self.timeline.check()?;
         self.check_not_capturing()?;
+        // Unlike a record, a query does not wait for another thread's module load.
+        if self.stream.raw.peek()? {
+            return Ok(());
+        }
         let mut state = self.state.lock();
         let prepared = self.last_marker.lock().take();
         let handle = prepared.map_or_else(|| self.unshared_op(&mut state), Ok)?;

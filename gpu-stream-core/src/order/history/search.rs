@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::{Access, StreamId, overlap},
-    order::HasFrontier,
+    order::{HasFrontier, Position},
 };
 
 const MOST_PAST_ACCESSES: usize = 16;
@@ -87,22 +87,31 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64)> Search<'_, Q, F> {
 }
 
 impl<Q: HasFrontier> History<Q> {
+    /// The records of `kind`, if there are any and `access` would conflict with them.
     #[inline(always)]
-    fn conflicting_trees(&self, access: Access) -> impl Iterator<Item = (Access, &Node<Q>)> {
-        let trees = KINDS.into_iter().zip(&self.trees).filter(move |(kind, _)| kind.conflicts_with(access));
-        trees.filter_map(|(kind, tree)| Some((kind, tree.root()?)))
+    fn conflicting(&self, kind: Access, access: Access) -> Option<&Node<Q>> {
+        self.trees[kind as usize].root().filter(|_| kind.conflicts_with(access))
     }
 
     /// Whether such an access of `queue` has no conflict to look for, whatever its range.
     #[inline(always)]
     pub(crate) fn is_private(&self, access: Access, queue: &Arc<Q>) -> bool {
-        self.conflicting_trees(access).all(|(_, root)| {
-            root.summary.latest.as_ref().is_some_and(|latest| {
-                latest
-                    .iter()
-                    .all(|other| Arc::ptr_eq(&other.queue, queue) || other.queue.frontier().has_settled(other.seq))
-            })
-        })
+        // Spelt out, as the compiler leaves a loop rolled, and this is on the path of every launch.
+        let [reads, writes, shared] = KINDS;
+        self.is_private_in(writes, access, queue)
+            && self.is_private_in(reads, access, queue)
+            && self.is_private_in(shared, access, queue)
+    }
+
+    #[inline(always)]
+    fn is_private_in(&self, kind: Access, access: Access, queue: &Arc<Q>) -> bool {
+        let is_harmless =
+            |other: &Position<Q>| Arc::ptr_eq(&other.queue, queue) || other.queue.frontier().has_settled(other.seq);
+        match self.conflicting(kind, access).map(|root| root.summary.latest.as_deref()) {
+            None => true,
+            Some(Some([only])) => is_harmless(only),
+            Some(latest) => latest.is_some_and(|latest| latest.iter().all(is_harmless)),
+        }
     }
 
     /// Visits unsettled positions of other queues that `new` conflicts with. Whoever follows those, and all that its
@@ -115,8 +124,10 @@ impl<Q: HasFrontier> History<Q> {
         mut visit: impl FnMut(&Arc<Q>, u64),
     ) {
         if !new.range.is_empty() {
-            for (kind, root) in self.conflicting_trees(new.access) {
-                Search { history: self, kind, new, queue, visit: &mut visit }.subtree(root);
+            for kind in KINDS {
+                if let Some(root) = self.conflicting(kind, new.access) {
+                    Search { history: self, kind, new, queue, visit: &mut visit }.subtree(root);
+                }
             }
         }
     }

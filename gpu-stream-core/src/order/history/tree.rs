@@ -3,7 +3,7 @@
 //! It is a treap, ordered by range and then by queue. Each subtree has a summary, with which a search can take or skip
 //! it whole. Nothing is removed from a tree: a sweep builds a new one.
 
-use std::{cmp::Ordering, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
@@ -115,10 +115,10 @@ impl<Q> Tree<Q> {
         loop {
             node.summary.newest = time;
             node.summary.add_position(queue, seq);
-            match key.cmp(&node.record.key()) {
-                Ordering::Equal => break,
-                order => node = node.children[usize::from(order.is_gt())].0.as_deref_mut()?,
+            if key == node.record.key() {
+                break;
             }
+            node = node.children[usize::from(key > node.record.key())].0.as_deref_mut()?;
         }
         (node.record.seq, node.record.time, node.record.is_superseded) = (seq, time, false);
         Some(&mut node.record)
