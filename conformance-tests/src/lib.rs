@@ -27,6 +27,7 @@
 //! A backend that runs PTX or CPU bodies needs no `add_bodies`. One whose devices can be made afresh for each law,
 //! such as a simulator, uses [`harness::run_emulated`], which runs laws side by side.
 
+mod concurrent;
 pub mod harness;
 pub mod kernels;
 pub mod laws;

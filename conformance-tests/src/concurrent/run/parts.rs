@@ -1,0 +1,187 @@
+//! Work on parts, each under its mutex.
+
+use std::sync::{Mutex, MutexGuard};
+
+use gpu_stream::{Error, FixedPool, Graph, Lease, Result, prelude::*};
+
+use super::{
+    Turn, World,
+    downloads::{Started, Wanted},
+};
+use crate::{
+    concurrent::{
+        cells::{ALL, Size},
+        log::{Entry, Seen},
+        program::{Fetch, Follow, Mode, Op, Program, Span, Way},
+    },
+    harness::Verdict,
+    kernels::Kernels,
+};
+
+const STRAY: &str = "stray";
+
+pub(super) struct Parts<B: Backend> {
+    parts: Vec<Mutex<Part<B>>>,
+    graphs: Vec<Graph<B>>,
+    pinned: FixedPool<Pinned<B, u32>>,
+}
+
+struct Part<B: Backend> {
+    buffer: Buffer<B, u32>,
+    size: Size,
+    /// Under Strict, a shared queue that follows all work on it, but for the stray fill.
+    last: Option<usize>,
+    stray: Option<Queue<B>>,
+}
+
+/// The parts that a step has locked, at their indices.
+struct Locked<'a, B: Backend>(Vec<Option<MutexGuard<'a, Part<B>>>>);
+
+impl<B: Backend> Parts<B> {
+    pub(super) fn new(queue: &Queue<B>, kernels: &Kernels<B>, program: &Program) -> Verdict<Self> {
+        let (device, mut parts) = (queue.device(), Vec::new());
+        for plans in program.parts.chunk_by(|_, next| next.adjoins) {
+            let whole = queue.zeros(plans.iter().map(|plan| plan.size.len()).sum())?;
+            let mut rest = whole.named(format!("parts from {}", parts.len()));
+            for plan in plans {
+                let next = rest.split_off(plan.size.len())?;
+                let buffer = std::mem::replace(&mut rest, next);
+                parts.push(Mutex::new(Part { buffer, size: plan.size, last: None, stray: None }));
+            }
+        }
+        let mut this = Self { parts, graphs: Vec::new(), pinned: device.pinned_pool(2, Size::Small.len())? };
+        for ops in &program.graphs {
+            let recorder = device.record_graph();
+            let queues = [recorder.queue("even")?, recorder.queue("odd")?];
+            for (op, queue) in ops.iter().zip(queues.iter().cycle()) {
+                if program.mode != Mode::Auto {
+                    queue.wait_for(&queues)?;
+                }
+                this.lock(|_| true).submit_recordable(queue, kernels, op)?;
+            }
+            this.graphs.push(recorder.finish()?);
+        }
+        Ok(this)
+    }
+
+    /// In the order of their indices, so that two steps cannot wait for each other.
+    fn lock(&self, is_wanted: impl Fn(usize) -> bool) -> Locked<'_, B> {
+        let locks = self.parts.iter().enumerate();
+        Locked(locks.map(|(index, part)| is_wanted(index).then(|| part.lock().unwrap())).collect())
+    }
+}
+
+impl<B: Backend> Locked<'_, B> {
+    fn part(&mut self, index: usize) -> &mut Part<B> {
+        self.0[index].as_mut().expect("the step has locked it")
+    }
+
+    fn all(&mut self) -> impl Iterator<Item = &mut Part<B>> {
+        self.0.iter_mut().flatten().map(|part| &mut **part)
+    }
+
+    fn target(&mut self, span: &Span) -> Result<gpu_stream::ViewMut<'_, B, u32>> {
+        let part = self.part(span.part);
+        part.buffer.slice_mut(part.size.elements(&span.cells))
+    }
+
+    fn submit_recordable(&mut self, queue: &Queue<B>, kernels: &Kernels<B>, op: &Op) -> Result<()> {
+        match op {
+            Op::Fill { to, value } => queue.fill(self.target(to)?, *value),
+            Op::Bump { to, amount } => {
+                let target = self.target(to)?;
+                queue.launch(&kernels.bump, Grid::linear(target.len()), (target.view(), *amount))
+            }
+            Op::Add { from, to } | Op::Copy { from, to } => {
+                let Ok([Some(source), Some(target)]) = self.0.get_disjoint_mut([*from, to.part]) else {
+                    unreachable!("the step has locked two parts")
+                };
+                let (source, elements) =
+                    (source.buffer.slice(source.size.elements(&to.cells))?, target.size.elements(&to.cells));
+                let target = target.buffer.slice_mut(elements)?;
+                if matches!(op, Op::Add { .. }) {
+                    kernels.add(queue, source, target)
+                } else {
+                    queue.copy(source, target)
+                }
+            }
+            _ => unreachable!("{op:?} cannot be recorded"),
+        }
+    }
+}
+
+impl<B: Backend> World<B> {
+    pub(super) fn work(&self, op: &Op, way: Way, turn: Turn) -> Verdict {
+        let (lane, seen) = (self.queues.lane(way, turn)?, Seen::default());
+        let is_pinned = matches!(op, Op::Upload { is_pinned: true, .. } | Op::Download { fetch: Fetch::Pinned, .. });
+        let mut pinned = if is_pinned { turn.lease(&self.parts.pinned)? } else { None };
+        let indices = self.program.parts_of(op);
+        let mut locked = self.parts.lock(|index| indices.contains(&index));
+        let after: Vec<_> = locked.all().filter_map(|part| part.last.replace(way.queue)).collect();
+        let strays: Vec<_> = locked.all().filter_map(|part| part.stray.take()).collect();
+        let started = self.queues.submit(lane, &after, |queue| {
+            // Each stray fill is of a whole part, so it conflicts with any operation, until that one is waited for.
+            for stray in &strays {
+                match self.submit(queue, op, &mut locked, &mut pinned, &seen) {
+                    Err(Error::Race(race)) if race.earlier.queue_name() == Some(STRAY) => queue.wait_for([stray])?,
+                    Err(other) => Err(other)?,
+                    Ok(_) => panic!("a wait was left out, and no race was reported"),
+                }
+            }
+            Ok(self.submit(queue, op, &mut locked, &mut pinned, &seen)?)
+        })?;
+        self.log.push(Entry::Work { step: turn.step, op: op.clone(), seen });
+        drop(locked);
+        Ok(self.downloads.finish(started)?)
+    }
+
+    pub(super) fn stray(&self, index: usize, value: u32, turn: Turn) -> Verdict {
+        let (queue, mut part) = (self.device.queue(STRAY)?, self.parts.parts[index].lock().unwrap());
+        part.last.map_or(Ok(()), |last| self.queues.follow(last, &queue, Follow::WaitFor))?;
+        queue.wait_for(&part.stray)?;
+        queue.fill(&mut part.buffer, value)?;
+        part.stray = Some(queue);
+        let op = Op::Fill { to: Span { part: index, cells: ALL }, value };
+        self.log.push(Entry::Work { step: turn.step, op, seen: Seen::default() });
+        Ok(())
+    }
+
+    fn submit(
+        &self,
+        queue: &Queue<B>,
+        op: &Op,
+        locked: &mut Locked<'_, B>,
+        pinned: &mut Option<Lease<Pinned<B, u32>>>,
+        seen: &Seen,
+    ) -> Result<Option<Started<B>>> {
+        match op {
+            Op::Upload { to, base, .. } | Op::AddUpload { to, base } => {
+                let values = locked.part(to.part).size.spell(&to.cells, |cell| base + cell as u32);
+                if matches!(op, Op::AddUpload { .. }) {
+                    self.kernels.add(queue, &queue.upload(&values)?, locked.target(to)?)?;
+                } else if let Some(staging) = pinned {
+                    staging.write()?[..values.len()].copy_from_slice(&values);
+                    queue.copy(staging.slice(..values.len())?, locked.target(to)?)?;
+                    // Under Strict, this is all that orders the next holder's write.
+                    queue.token()?.hold_lease(pinned.take().expect("it was just used"));
+                } else {
+                    queue.upload_into(&values, locked.target(to)?)?;
+                }
+            }
+            Op::Download { from, fetch } => {
+                let Part { buffer, size, .. } = locked.part(from.part);
+                let wanted = Wanted { size: *size, cells: from.cells.clone(), seen: seen.clone() };
+                let Some(staging) = pinned else { return wanted.start(queue, buffer, *fetch) };
+                let source = buffer.slice(size.elements(&from.cells))?;
+                queue.copy(source, staging.slice_mut(..source.len())?)?;
+                if self.program.mode != Mode::Auto {
+                    queue.synchronize()?;
+                }
+                wanted.deliver(&staging.read()?);
+            }
+            Op::Replay { graph } => queue.replay(&self.parts.graphs[*graph])?,
+            _ => locked.submit_recordable(queue, &self.kernels, op)?,
+        }
+        Ok(None)
+    }
+}
