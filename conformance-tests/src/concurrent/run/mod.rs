@@ -8,7 +8,7 @@ mod queues;
 mod tallies;
 
 use std::{
-    sync::{Arc, Barrier},
+    sync::{Arc, Barrier, LockResult, TryLockResult},
     thread,
 };
 
@@ -44,12 +44,19 @@ struct World<B: Backend> {
 struct Turn {
     step: usize,
     is_in_callback: bool,
+    is_seeded: bool,
 }
 
 impl Turn {
     /// `None` if a callback finds the pool empty. The step then does without.
     fn lease<T: Send + 'static>(self, pool: &FixedPool<T>) -> Result<Option<Lease<T>>> {
         if self.is_in_callback { pool.try_acquire() } else { pool.acquire().map(Some) }
+    }
+
+    /// `None` if a callback under a seeded schedule finds the lock taken. The step is then skipped: the holder may be
+    /// the thread that gave the callback its turn, which would stand still for a second.
+    fn lock<G>(self, try_lock: impl FnOnce() -> TryLockResult<G>, lock: impl FnOnce() -> LockResult<G>) -> Option<G> {
+        if self.is_in_callback && self.is_seeded { try_lock().ok() } else { Some(lock().unwrap()) }
     }
 }
 
@@ -118,8 +125,9 @@ impl<B: Backend> World<B> {
     }
 
     fn run_steps(self: &Arc<Self>, steps: &[Step], is_in_callback: bool) {
+        let is_seeded = self.device.backend().stepper().is_some();
         for Step { number, action } in steps {
-            let why = match contain(|| self.act(action, Turn { step: *number, is_in_callback })) {
+            let why = match contain(|| self.act(action, Turn { step: *number, is_in_callback, is_seeded })) {
                 Ok(Ok(())) => continue,
                 Ok(Err(failure)) => failure.to_string(),
                 Err(panic) => panic.to_string(),

@@ -1,6 +1,9 @@
 //! Work on parts, each under its mutex.
 
-use std::sync::{Mutex, MutexGuard};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard},
+};
 
 use gpu_stream::{Error, FixedPool, Graph, Lease, Result, prelude::*};
 
@@ -57,7 +60,8 @@ impl<B: Backend> Parts<B> {
                 if program.mode != Mode::Auto {
                     queue.wait_for(&queues)?;
                 }
-                this.lock(|_| true).submit_recordable(queue, kernels, op)?;
+                Locked(this.parts.iter().map(|part| part.lock().ok()).collect())
+                    .submit_recordable(queue, kernels, op)?;
             }
             this.graphs.push(recorder.finish()?);
         }
@@ -65,9 +69,13 @@ impl<B: Backend> Parts<B> {
     }
 
     /// In the order of their indices, so that two steps cannot wait for each other.
-    fn lock(&self, is_wanted: impl Fn(usize) -> bool) -> Locked<'_, B> {
-        let locks = self.parts.iter().enumerate();
-        Locked(locks.map(|(index, part)| is_wanted(index).then(|| part.lock().unwrap())).collect())
+    fn lock(&self, indices: BTreeSet<usize>, turn: Turn) -> Option<Locked<'_, B>> {
+        let mut locked: Vec<_> = self.parts.iter().map(|_| None).collect();
+        for index in indices {
+            let part = &self.parts[index];
+            locked[index] = Some(turn.lock(|| part.try_lock(), || part.lock())?);
+        }
+        Some(Locked(locked))
     }
 }
 
@@ -115,8 +123,7 @@ impl<B: Backend> World<B> {
         let (lane, seen) = (self.queues.lane(way, turn)?, Seen::default());
         let is_pinned = matches!(op, Op::Upload { is_pinned: true, .. } | Op::Download { fetch: Fetch::Pinned, .. });
         let mut pinned = if is_pinned { turn.lease(&self.parts.pinned)? } else { None };
-        let indices = self.program.parts_of(op);
-        let mut locked = self.parts.lock(|index| indices.contains(&index));
+        let Some(mut locked) = self.parts.lock(self.program.parts_of(op), turn) else { return Ok(()) };
         let after: Vec<_> = locked.all().filter_map(|part| part.last.replace(way.queue)).collect();
         let strays: Vec<_> = locked.all().filter_map(|part| part.stray.take()).collect();
         let started = self.queues.submit(lane, &after, |queue| {
@@ -136,7 +143,8 @@ impl<B: Backend> World<B> {
     }
 
     pub(super) fn stray(&self, index: usize, value: u32, turn: Turn) -> Verdict {
-        let (queue, mut part) = (self.device.queue(STRAY)?, self.parts.parts[index].lock().unwrap());
+        let Some(mut locked) = self.parts.lock([index].into(), turn) else { return Ok(()) };
+        let (queue, part) = (self.device.queue(STRAY)?, locked.part(index));
         part.last.map_or(Ok(()), |last| self.queues.follow(last, &queue, Follow::WaitFor))?;
         queue.wait_for(&part.stray)?;
         queue.fill(&mut part.buffer, value)?;

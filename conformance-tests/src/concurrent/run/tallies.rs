@@ -53,11 +53,15 @@ impl<B: Backend> World<B> {
     pub(super) fn update(&self, index: usize, by_launch: bool, way: Way, turn: Turn) -> Verdict {
         let (tally, plan, lane) = (&self.tallies[index], self.program.tallies[index], self.queues.lane(way, turn)?);
         let is_away = self.program.mode != Mode::Auto && (way.queue, way.route) != (plan.home, Route::Direct);
-        let _away = is_away.then(|| tally.away.read().unwrap());
+        let away = is_away.then(|| turn.lock(|| tally.away.try_read(), || tally.away.read()));
+        let uploaded = tally.uploaded.as_ref().map(|it| turn.lock(|| it.try_lock(), || it.lock()));
+        if matches!(away, Some(None)) || matches!(uploaded, Some(None)) {
+            return Ok(());
+        }
         let (outcome, call) = self.log.timed(|| {
             self.queues.submit(lane, &[plan.home], |queue| {
-                if let Some(uploaded) = &tally.uploaded {
-                    let (buffer, count) = &mut *uploaded.lock().unwrap();
+                if let Some(mut uploaded) = uploaded.flatten() {
+                    let (buffer, count) = &mut *uploaded;
                     *count += 1;
                     queue.upload_into(&[*count].repeat(buffer.len()), buffer)?;
                 } else if by_launch {
@@ -79,7 +83,10 @@ impl<B: Backend> World<B> {
     pub(super) fn look(&self, index: usize, queue: usize, fetch: Fetch, turn: Turn) -> Verdict {
         let (tally, queue, seen) = (&self.tallies[index], self.queues.get(queue), Seen::default());
         let may_be_away = self.program.mode != Mode::Auto && self.program.tallies[index].counting == Counting::Bumps;
-        let away = may_be_away.then(|| tally.away.write().unwrap());
+        let away = may_be_away.then(|| turn.lock(|| tally.away.try_write(), || tally.away.write()));
+        if matches!(away, Some(None)) {
+            return Ok(());
+        }
         let (started, call) = self.log.timed(|| {
             if tally.uploaded.is_some() {
                 queue.replay(&tally.graph)?;
