@@ -32,7 +32,7 @@ fn judge_parts(program: &Program, entries: &[Entry]) -> Judgement {
         if let Op::Download { from, fetch } = op {
             let expected: Vec<_> = from.cells.clone().map(|cell| Some(parts[from.part][cell])).collect();
             if *fetch != Fetch::Never && seen.get() != Some(&expected) {
-                let order = history(program, from.part, entries);
+                let (seen, order) = (seen.get(), history(program, from.part, entries));
                 return Err(format!("step {step} saw {seen:?}, and not {expected:?}; its part had steps {order:?}"));
             }
         }

@@ -18,7 +18,7 @@ const MOST_DEPTH: usize = 2;
 enum Shape {
     /// Everything, with one part of this size.
     Mixed(Size),
-    /// Many threads that fork, record and wait on two queues.
+    /// Threads that do little but pass their own parts between two queues, by the same events.
     Crowd,
     /// Looks at one tally, among many updates.
     Cuts(Size, Counting),
@@ -55,7 +55,7 @@ pub(super) fn program(seed: u64, mode: Mode) -> Program {
     let (threads, steps) = match writer.shape {
         Shape::Mixed(Size::Huge) | Shape::Cuts(Size::Huge, _) => (3, 10),
         Shape::Mixed(_) => (2 + writer.below(4), 30),
-        Shape::Crowd => (8, 60),
+        Shape::Crowd => (4 + writer.below(3), 200),
         Shape::Cuts(..) => (4, 10),
     };
     writer.declare(threads);
@@ -146,13 +146,7 @@ impl Writer {
     /// `depth` is 0 outside callbacks.
     fn step(&mut self, thread: usize, depth: usize) -> Step {
         let action = match (self.shape, self.below(10)) {
-            (Shape::Crowd, 0..9) => {
-                let part = self.program.parts.iter().position(|part| part.owner == Some(thread)).expect("each has one");
-                let op = Op::Bump { to: Span { part, cells: ALL }, amount: self.value() };
-                let route = self.pick(&[Route::Direct, Route::Fork]);
-                let follow = self.pick(&[Follow::SharedEvent, Follow::SharedEvent, Follow::WatchedEvent]);
-                Action::Work(op, Way { queue: self.queue(), route, follow })
-            }
+            (Shape::Crowd, _) if depth == 0 && self.below(40) > 0 => self.handover(thread),
             // Some threads never block, so that updates keep coming during the others' transfers.
             (Shape::Cuts(_, Counting::Uploads), 0..8) if thread > 0 => self.look(0, depth),
             (Shape::Cuts(_, Counting::Uploads), 0..8) => self.update(0, 1),
@@ -161,6 +155,15 @@ impl Writer {
             _ => self.any_action(thread, depth),
         };
         self.numbered(action)
+    }
+
+    /// A write, so that it needs its wait. Callbacks are few, as what they observe needs none.
+    fn handover(&mut self, thread: usize) -> Action {
+        let part = self.program.parts.iter().position(|part| part.owner == Some(thread)).expect("each has one");
+        let op = Op::Fill { to: Span { part, cells: ALL }, value: self.value() };
+        let route = if self.below(8) == 0 { Route::Fork } else { Route::Direct };
+        let follow = if self.below(32) == 0 { Follow::WatchedEvent } else { Follow::SharedEvent };
+        Action::Work(op, Way { queue: self.queue(), route, follow })
     }
 
     fn any_action(&mut self, thread: usize, depth: usize) -> Action {

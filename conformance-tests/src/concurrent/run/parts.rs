@@ -129,6 +129,8 @@ impl<B: Backend> World<B> {
         let started = self.queues.submit(lane, &after, |queue| {
             // Each stray fill is of a whole part, so it conflicts with any operation, until that one is waited for.
             for stray in &strays {
+                // The library may learn here that the fill has finished. The program does not.
+                self.device.counters();
                 match self.submit(queue, op, &mut locked, &mut pinned, &seen) {
                     Err(Error::Race(race)) if race.earlier.queue_name() == Some(STRAY) => queue.wait_for([stray])?,
                     Err(other) => Err(other)?,
