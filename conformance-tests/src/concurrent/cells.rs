@@ -1,4 +1,4 @@
-//! A buffer as a few *cells*, each a run of equal elements, so that a large one costs the model no more than a small one.
+//! A buffer as a few *cells*, each a run of equal elements, so that its size costs the model nothing.
 //!
 //! Even cells are *marks* of one element, and odd cells are the gaps between them.
 
@@ -8,7 +8,7 @@ pub(super) const CELLS: usize = 7;
 pub(super) const ALL: Range<usize> = 0..CELLS;
 
 pub(super) fn is_mark(cell: usize) -> bool {
-    cell % 2 == 0
+    cell.is_multiple_of(2)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Random programs with several host threads, callbacks, graphs and staged transfers together.
 //!
-//! A seed gives a [`Program`]. Its threads interleave as they happen to, so a [`run`] keeps a [`log`], and the [`model`]
-//! judges that. There are two kinds of memory, each with an exact oracle:
+//! A seed gives a [`Program`]. Its threads interleave as they happen to, so a [`run`] keeps a [`log`], and the
+//! [`model`] judges that. There are two kinds of memory, each with an exact oracle:
 //!
 //! - A *part* is used under a host mutex, by one thread or by many. The log has the order, which gives every value.
 //! - A *tally* counts updates that the host does not order. Each look at it must be a consistent cut.

@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use gpu_stream::{Error, FixedPool, Graph, Lease, Result, prelude::*};
+use gpu_stream::{Error, EventKind, FixedPool, Graph, Lease, Result, prelude::*};
 
 use super::{
     Turn, World,
@@ -130,7 +130,9 @@ impl<B: Backend> World<B> {
             // Each stray fill is of a whole part, so it conflicts with any operation, until that one is waited for.
             for stray in &strays {
                 // The library may learn here that the fill has finished. The program does not.
-                self.device.counters();
+                let filled = stray.event(EventKind::Plain)?;
+                stray.record(&filled)?;
+                filled.peek()?;
                 match self.submit(queue, op, &mut locked, &mut pinned, &seen) {
                     Err(Error::Race(race)) if race.earlier.queue_name() == Some(STRAY) => queue.wait_for([stray])?,
                     Err(other) => Err(other)?,

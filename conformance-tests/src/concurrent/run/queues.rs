@@ -43,7 +43,9 @@ impl<B: Backend> Queues<B> {
         Ok(Lane(way, if way.route == Route::Leased { turn.lease(&self.pool)? } else { None }))
     }
 
-    /// Calls `submit` with the lane's queue. Under Strict its work follows the queues `after`, and the way's queue follows it.
+    /// Calls `submit` with the lane's queue.
+    ///
+    /// Under Strict its work follows the queues `after`, and the way's queue follows it.
     pub(super) fn submit<R>(
         &self,
         Lane(way, lease): Lane<B>,
