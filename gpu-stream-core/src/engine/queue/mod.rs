@@ -60,7 +60,8 @@ impl<B: Backend> QueueCore<B> {
 
     pub(super) fn on(device: &Arc<DeviceCore<B>>, stream: Arc<StreamCore<B>>) -> Arc<Self> {
         let frontier = Frontier::new(stream.name.clone(), device.waits);
-        if stream.is_exposed() {
+        // A blocking stream follows the default stream, which anyone can hold.
+        if stream.is_exposed() || stream.raw.kind() == StreamKind::Blocking {
             frontier.note_unknown_stalls();
         }
         Arc::new(Self {
