@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::{Allocation, Command, DeviceCore, LoadedKernel, Operation, QueueCore, Span, WhenFull};
 use crate::{
     backend::Backend,
-    base::{Access, Result, Site, StreamOptions, locks::Mutex},
+    base::{Access, Result, Site, StreamId, StreamOptions, locks::Mutex},
     order::RangeSet,
     traits::{EventKind, Stream, stream_sync},
 };
@@ -36,6 +36,8 @@ struct Footprint<B: Backend> {
 /// A finished recording: its nodes, the accesses that a replay claims, and the means to run it.
 pub(crate) struct GraphCore<B: Backend> {
     executable: Mutex<Executable<B>>,
+    /// The queue of the latest replay. It is locked only under `executable`.
+    replayed_on: Mutex<Option<StreamId>>,
     nodes: Vec<Node<B>>,
     footprints: Vec<Footprint<B>>,
     copied_bytes: usize,
@@ -106,7 +108,7 @@ impl<B: Backend> GraphCore<B> {
         // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
         let captured = unsafe { backend.capture(&origin, &mut || streams.submit(backend, &origin, &nodes)) }?;
         let executable = Mutex::new(captured.map_or(Executable::Resubmitted(streams), Executable::Captured));
-        Ok(Self { executable, nodes, footprints, copied_bytes, device: device.clone() })
+        Ok(Self { executable, replayed_on: Mutex::default(), nodes, footprints, copied_bytes, device: device.clone() })
     }
 
     /// Submits the graph to `queue`, as one operation with all its accesses.
@@ -124,7 +126,9 @@ impl<B: Backend> GraphCore<B> {
         }
         // SAFETY: `submit` gives the stream the accesses of all the footprints, and keeps their memory.
         let launch = |raw: &B::Stream| unsafe {
-            match &mut *self.executable.lock() {
+            let mut executable = self.executable.lock();
+            self.note_replay_on(queue);
+            match &mut *executable {
                 Executable::Captured(captured) => backend.replay(raw, captured),
                 Executable::Resubmitted(streams) => {
                     raw.wait(&streams.replayed)?;
@@ -134,6 +138,15 @@ impl<B: Backend> GraphCore<B> {
         };
         let operation = Operation { site, accesses: &accesses };
         queue.within_budget(self.copied_bytes, WhenFull::Block, || Ok(((), queue.submit(operation, launch)?)))
+    }
+
+    /// A replay waits for the one before it, and no clock says so. So a gate that stalls that one stalls `queue` unseen.
+    fn note_replay_on(&self, queue: &QueueCore<B>) {
+        let frontier = &queue.timeline.frontier;
+        let before = self.replayed_on.lock().replace(frontier.id);
+        if before.is_some_and(|before| before != frontier.id) && self.device.backend.is_any_gate_shut() {
+            frontier.note_unknown_stalls();
+        }
     }
 
     pub(crate) fn operation_count(&self) -> usize {
