@@ -64,16 +64,21 @@ impl<T: Ord + Copy> AccessSet<T> {
 
     #[inline(never)]
     fn search(&self, range: &Range<usize>, access: Access) -> Option<(Access, T)> {
+        let key = self.candidates(range, access).find(|key| overlap(&(key.start..key.end), range))?;
+        Some((key.access, key.tag?))
+    }
+
+    /// The accesses of a conflicting kind that start near enough to reach `range`.
+    fn candidates(&self, range: &Range<usize>, access: Access) -> impl Iterator<Item = &Key<T>> {
         let next_group =
             |last: &&Key<T>| Some(self.0.range(Key::first(last.access, last.size_class + 1, 0)..).next()?.0);
-        let mut groups =
-            std::iter::successors(self.0.keys().next(), next_group).filter(|first| first.access.conflicts_with(access));
-        groups.find_map(|&Key { access, size_class, .. }| {
+        let groups = std::iter::successors(self.0.keys().next(), next_group)
+            .filter(move |first| first.access.conflicts_with(access));
+        groups.flat_map(move |&Key { access, size_class, .. }| {
             let longest = 1_usize.unbounded_shl(size_class).wrapping_sub(1);
             let [from, to] =
                 [range.start.saturating_sub(longest), range.end].map(|at| Key::first(access, size_class, at));
-            let mut near = self.0.range(from..to).rev().map(|(key, _)| key);
-            Some((access, near.find(|key| overlap(&(key.start..key.end), range))?.tag?))
+            self.0.range(from..to).rev().map(|(key, _)| key)
         })
     }
 }
@@ -81,6 +86,21 @@ impl<T: Ord + Copy> AccessSet<T> {
 #[cfg(all(test, not(gpu_stream_loom)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_guard_on_one_part_looks_at_few_of_the_others() {
+        const PARTS: usize = 3000;
+        for len in [1, 5, 64] {
+            let mut set = AccessSet::default();
+            // One long access must not widen the search among the short ones.
+            set.insert(&(PARTS * len..3 * PARTS * len), Access::Read, ());
+            for part in (0..PARTS).map(|index| index * 7919 % PARTS) {
+                let range = part * len..(part + 1) * len;
+                assert!(set.candidates(&range, Access::Write).count() <= 2);
+                set.insert(&range, Access::Write, ());
+            }
+        }
+    }
 
     #[test]
     fn a_conflict_is_found_exactly_if_a_live_access_has_one() {
