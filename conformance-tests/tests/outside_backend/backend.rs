@@ -74,6 +74,7 @@ unsafe impl Backend for Threads {
     }
 
     fn hold(&self, stream: &ThreadStream, gate: &ThreadGate) -> Result<()> {
+        self.context.gates.lock().unwrap().push(gate.0.clone());
         stream.push(Some(gate.0.clone()), || ());
         Ok(())
     }
@@ -129,5 +130,14 @@ unsafe impl Backend for Threads {
 
     unsafe fn replay(&self, _: &ThreadStream, graph: &mut Infallible) -> Result<()> {
         match *graph {}
+    }
+
+    /// The channel has no limit of its own. This keeps the host from running ahead without bound.
+    fn stream_depth(&self) -> usize {
+        1000
+    }
+
+    fn is_any_gate_shut(&self) -> bool {
+        self.context.may_be_held()
     }
 }

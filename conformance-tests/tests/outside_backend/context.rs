@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, OnceLock, RwLock},
+    sync::{
+        Arc, Mutex, OnceLock, RwLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 
@@ -16,6 +19,10 @@ pub struct Context {
     pub ordinal: usize,
     /// The end of each busy stream's latest step.
     pub ends: Mutex<HashMap<StreamId, (StreamKind, Signal)>>,
+    /// The gates that streams were held at, until they are seen to be open.
+    pub gates: Mutex<Vec<Signal>>,
+    /// A stream has waited for another device, whose gates this one cannot see.
+    pub has_waited_for_peer: AtomicBool,
     fault: OnceLock<Error>,
     /// Work holds a read lock, so that a fault can wait until none runs: core frees memory once it sees one.
     running: RwLock<()>,
@@ -28,6 +35,13 @@ impl Context {
 
     pub fn check(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// A wrong "yes" only delays frees. A wrong "no" could make an allocation wait for good.
+    pub fn may_be_held(&self) -> bool {
+        let mut gates = self.gates.lock().unwrap();
+        gates.retain(|gate| gate.get().is_none());
+        !gates.is_empty() || self.has_waited_for_peer.load(Ordering::SeqCst)
     }
 
     /// Looks for a fault last, as work that a fault skipped still sets its signal.

@@ -1,7 +1,7 @@
 //! A stream as a thread that runs steps in order.
 
 use std::{
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::Ordering, mpsc},
     time::Instant,
 };
 
@@ -106,6 +106,7 @@ impl Stream for ThreadStream {
 
     fn wait(&self, event: &ThreadEvent) -> Result<()> {
         let (own, other) = (self.context.clone(), event.context.clone());
+        own.has_waited_for_peer.fetch_or(!Arc::ptr_eq(&own, &other), Ordering::SeqCst);
         // A fault spreads to the waiter, which would otherwise read memory that skipped work never wrote.
         self.push(event.signal(), move || own.run(|| other.check()));
         Ok(())
