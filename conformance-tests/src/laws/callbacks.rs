@@ -13,6 +13,7 @@ register! {
     c1_markers_fences_and_recorded_events_share_one_fifo<S>;
     c1_a_job_closes_after_its_fences_on_all_streams<S>;
     c1_callbacks_outlive_their_stream<S>;
+    c1_the_legacy_queue_keeps_its_callbacks_between_handles;
     c1_a_callback_may_submit_work;
     c1_a_callback_may_drop_its_own_device [unseeded];
     c1_a_callbacks_panic_is_contained_and_reported<S>;
@@ -117,6 +118,19 @@ fn c1_callbacks_outlive_their_stream<B: Backend, S: Subject<B>>(rig: &Rig<B>) ->
     gate.open();
     rig.reactor().synchronize()?;
     assert_eq!(log.entries(), ["ran"]);
+    Ok(())
+}
+
+fn c1_the_legacy_queue_keeps_its_callbacks_between_handles<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (gate, log) = (rig.hold(&rig.default_queue()?)?, Log::new());
+    for index in 0..3 {
+        let sink = log.sink();
+        rig.default_queue()?.notify(move |_| sink(index));
+    }
+    assert!(rig.default_queue()?.has_work());
+    gate.open();
+    rig.default_queue()?.synchronize_callbacks()?;
+    assert_eq!(log.entries(), [0, 1, 2]);
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use super::support::*;
 register! {
     s1_a_host_step_runs_between_earlier_and_later_work;
     s1_a_queue_waits_for_its_host_step_and_no_other_does [unseeded];
+    s1_a_devices_host_steps_run_one_at_a_time;
     o3_a_host_step_is_checked_like_a_write [strict];
     c1_a_host_steps_error_or_panic_goes_to_its_token;
     c1_a_host_step_may_not_use_a_queue;
@@ -39,6 +40,30 @@ fn s1_a_queue_waits_for_its_host_step_and_no_other_does<B: Backend>(rig: &Rig<B>
     release.send(()).unwrap();
     assert_eq!(fetch(&stepping, &x)?, [7; 4]);
     Ok(step.synchronize()?)
+}
+
+fn s1_a_devices_host_steps_run_one_at_a_time<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let ([first, second], log) = (rig.queues(["first", "second"])?, Log::new());
+    std::thread::scope(|scope| {
+        let ((release, released), its_log) = (std::sync::mpsc::channel(), log.clone());
+        let slow = first.host_step(move || {
+            its_log.push("first begins");
+            released.recv().map(|()| its_log.push("first ends")).map_err(Error::other)
+        })?;
+        // Under a seed each waiting thread drives steps, so there must be two.
+        let waiter = scope.spawn(move || slow.synchronize());
+        poll_until(|| Ok(!log.entries().is_empty()))?;
+        let its_log = log.clone();
+        let quick = second.host_step(move || {
+            its_log.push("second");
+            Ok(())
+        })?;
+        (0..5).try_for_each(|_| rig.settle().and_then(|()| quick.is_done()).map(drop))?;
+        release.send(()).unwrap();
+        quick.synchronize().and(joined(waiter))
+    })?;
+    assert_eq!(log.entries(), ["first begins", "first ends", "second"]);
+    Ok(())
 }
 
 fn o3_a_host_step_is_checked_like_a_write<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -7,7 +7,9 @@ mod support;
 
 pub mod auto;
 pub mod budget;
+pub mod bystanders;
 pub mod callbacks;
+pub mod caps;
 pub mod copies;
 pub mod driving;
 pub mod events;
@@ -24,11 +26,14 @@ pub mod parts;
 pub mod pools;
 pub mod programs;
 pub mod refusals;
+pub mod shared_events;
 pub mod staging;
 pub mod steady_state;
 pub mod streams;
 pub mod strict;
 pub mod tokens;
+pub mod wake_ups;
+pub mod whole_transfers;
 
 use gpu_stream::Backend;
 
@@ -39,20 +44,25 @@ pub fn all<B: Backend>() -> Vec<Law<B>> {
     let files = [
         streams::laws,
         events::laws,
+        bystanders::laws,
         auto::laws,
         strict::laws,
+        shared_events::laws,
         copies::laws,
         staging::laws,
+        whole_transfers::laws,
         host_steps::laws,
         foreign::laws,
         lifetime::laws,
         steady_state::laws,
+        caps::laws,
         guards::laws,
         parts::laws,
         tokens::laws,
         futures::laws,
         callbacks::laws,
         driving::laws,
+        wake_ups::laws,
         budget::laws,
         pools::laws,
         outside::laws,

@@ -1,5 +1,7 @@
 //! M3: in steady state nothing grows.
 
+use std::sync::Arc;
+
 use gpu_stream::Counters;
 
 use super::support::*;
@@ -101,13 +103,26 @@ fn m3_equal_neighbouring_ranges_merge<B: Backend>(rig: &Rig<B>) -> Verdict {
 }
 
 fn m3_trim_gives_the_caches_back<B: Backend>(rig: &Rig<B>) -> Verdict {
-    let queue = rig.queue("user")?;
-    drop((rig.pinned::<u8>(1 << 20)?, queue.zeros::<u8>(1 << 20)?));
+    // Far more than a backend's pool may have to keep for the buffers that are still alive.
+    let device_bytes = if rig.backend().reserved().is_some() { 256 << 20 } else { 1 << 20 };
+    let (queue, at_first) = (rig.queue("user")?, rig.counters());
+    drop((rig.pinned::<u8>(1 << 20)?, queue.zeros::<u8>(device_bytes)?));
+    fall_behind(rig, &queue)?;
+    // Only a backend that runs CPU bodies loads this, and keeps the body with the kernel.
+    let in_body = Arc::new(());
+    let kept = in_body.clone();
+    drop(rig.load(&KernelDef::<()>::new("dropped", move |_, ()| _ = Arc::strong_count(&kept))));
     rig.synchronize()?;
     let before = rig.counters();
     rig.trim()?;
     let after = rig.counters();
     assert_eq!((before.pinned_bytes_cached, after.pinned_bytes_cached), (1 << 20, 0));
-    assert!(after.device_bytes_cached <= before.device_bytes_cached, "from {before:?} to {after:?}");
+    assert!(
+        after.device_bytes_cached <= before.device_bytes_cached.min(device_bytes / 2),
+        "from {before:?} to {after:?}"
+    );
+    // The queue is alive, so its newest operation keeps an event, and so may its next.
+    assert!(after.spare_events == 0 && after.live_events <= at_first.live_events + 2, "from {at_first:?} to {after:?}");
+    assert_eq!(Arc::strong_count(&in_body), 1, "a dropped kernel is still loaded");
     Ok(())
 }

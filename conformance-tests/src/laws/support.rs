@@ -53,6 +53,14 @@ pub(super) fn ready<B: Backend, const N: usize>(rig: &Rig<B>) -> Result<[Buffer<
     Ok(buffers.try_into().expect("there are N"))
 }
 
+/// Lets `queue` fall a few hundred operations behind, each with an event of its own, and then catch up.
+pub(super) fn fall_behind<B: Backend>(rig: &Rig<B>, queue: &Queue<B>) -> Result<()> {
+    let gate = rig.hold(queue)?;
+    (1..rig.backend().stream_depth().min(300)).try_for_each(|_| rig.kernels.delay(queue, 0))?;
+    gate.open();
+    queue.synchronize()
+}
+
 /// Polls once, with a waker that does nothing.
 pub(super) fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))

@@ -21,6 +21,7 @@ register! {
     t3_nothing_is_released_before_the_children_are_done<S, T>;
     t3_a_synchronized_token_releases_at_once<S, T>;
     t3_a_dropped_token_releases_when_its_work_is_done<S, T>;
+    t3_a_long_chain_of_kept_tokens_is_released_without_recursion;
     t3_a_drop_that_panics_does_not_stop_the_release;
     t3_a_held_lease_caps_the_work_in_flight<S, T>;
     t3_a_held_host_guard_refuses_until_the_token_is_done;
@@ -205,6 +206,31 @@ fn t3_a_dropped_token_releases_when_its_work_is_done<B: Backend, S: Subject<B>, 
     gate.open();
     rig.reactor().synchronize()?;
     assert_eq!(log.entries(), ["value"]);
+    Ok(())
+}
+
+fn t3_a_long_chain_of_kept_tokens_is_released_without_recursion<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let queue = rig.queue("chained")?;
+    for (are_links_pending, is_synchronized) in [(false, false), (false, true), (true, false)] {
+        let (log, mut newest) = (Log::new(), queue.token()?);
+        newest.keep(Noted("oldest", log.clone()));
+        queue.synchronize()?;
+        let early = are_links_pending.then(|| rig.hold(&queue)).transpose()?;
+        // A frame for each would overflow any thread's stack.
+        for _ in 0..10_000 {
+            let token = queue.token()?;
+            token.keep(newest);
+            newest = token;
+        }
+        let (late, last) = (rig.hold(&queue)?, queue.token()?);
+        last.keep(newest);
+        let last = is_synchronized.then_some(last);
+        assert!(log.entries().is_empty());
+        drop((early, late));
+        last.iter().try_for_each(Token::synchronize)?;
+        rig.reactor().synchronize()?;
+        assert_eq!(log.entries(), ["oldest"]);
+    }
     Ok(())
 }
 
