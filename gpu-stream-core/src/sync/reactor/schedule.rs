@@ -190,7 +190,9 @@ impl ReactorCore {
                 return Ok(());
             }
             std::thread::yield_now();
-            self.detect_deadlock(call, on, timer.waited().unwrap_or_default())
+            let verdict = self.detect_deadlock(call, on, timer.waited().unwrap_or_default());
+            // Host code may have ended since the future was polled, so it is polled once more.
+            if std::mem::replace(&mut timer.seemed_deadlocked, verdict.is_err()) { verdict } else { Ok(()) }
         })
     }
 

@@ -42,11 +42,15 @@ pub(crate) struct ReactorCore {
 
 /// How long a future has been pending.
 #[derive(Debug, Default)]
-pub(crate) struct WaitTimer(Option<Instant>);
+pub(crate) struct WaitTimer {
+    since: Option<Instant>,
+    /// At its last poll, a schedule found that nothing could run.
+    pub(super) seemed_deadlocked: bool,
+}
 
 impl WaitTimer {
     pub(crate) fn waited(&self) -> Option<Duration> {
-        self.0.map(|since| since.elapsed())
+        self.since.map(|since| since.elapsed())
     }
 }
 
@@ -179,7 +183,7 @@ impl ReactorCore {
         self.process.check()?;
         UserCode::permit(call, on)?;
         let now = Instant::now();
-        let waited = now - *timer.0.get_or_insert(now);
+        let waited = now - *timer.since.get_or_insert(now);
         if let Some(advanced) = self.advance_for_future(call, on, timer) {
             return advanced.map(|()| NextPoll::Now);
         }
