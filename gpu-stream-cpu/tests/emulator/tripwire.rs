@@ -180,3 +180,22 @@ fn a_double_free_trips() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_use_before_the_stream_has_reached_the_allocation_trips() -> Result<()> {
+    for (options, waits) in schedules().into_iter().flat_map(|options| [(options.clone(), false), (options, true)]) {
+        let cpu = device(options).backend().clone();
+        let (owner, user, gate) = (cpu.stream(&"owner".into())?, cpu.stream(&"user".into())?, cpu.gate()?);
+        cpu.hold(&owner, &gate)?;
+        let block = cpu.alloc(&owner, 4 * WORDS, Attempt::First)?;
+        user.wait_for(waits.then_some(&owner))?;
+        fill(&cpu, &user, block, 0..WORDS)?;
+        if waits {
+            cpu.open_gate(&gate);
+            user.synchronize()?;
+        } else {
+            assert_fault(user.synchronize(), "whose stream has yet to allocate it");
+        }
+    }
+    Ok(())
+}
