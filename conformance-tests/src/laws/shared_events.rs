@@ -13,21 +13,23 @@ register! {
 
 fn o3_a_wait_orders_while_a_callback_observes_its_event<B: Backend>(rig: &Rig<B>) -> Verdict {
     let (gather, gathered) = (rig.queue("gather")?, rig.event(EventKind::Plain)?);
-    // Many, so that observing them all takes a while.
-    let producers = (0..128).map(|_| rig.queue("producer")).collect::<Result<Vec<_>>>()?;
-    let mut parts = producers.iter().map(|queue| queue.zeros::<u32>(1)).collect::<Result<Vec<_>>>()?;
-    // Each lease is a new queue, whose wait has yet to teach it anything.
-    let consumers = rig.queue_pool(1, "consumer")?;
-    for _ in 0..30 {
-        producers.iter().zip(&mut parts).try_for_each(|(queue, part)| queue.fill(part, 1))?;
-        gather.wait_for(&producers)?;
+    // Each lease is a new queue. Observing so many takes a while, and a new consumer knows only what its wait tells it.
+    let (producers, consumers) = (rig.queue_pool(1, "producer")?, rig.queue_pool(1, "consumer")?);
+    let mut parts = gather.zeros::<u32>(600)?;
+    rig.synchronize()?;
+    for _ in 0..15 {
+        for part in parts.view_mut().chunks(1)? {
+            let producer = producers.acquire()?;
+            producer.fill(part, 1)?;
+            gather.wait_for([&*producer])?;
+        }
         gather.record(&gathered)?;
         poll_until(|| gather.peek())?;
         gather.notify(|_| ());
-        for _ in (0..50).take_while(|_| gather.has_work()) {
+        for _ in (0..300).take_while(|_| gather.has_work()) {
             let consumer = consumers.acquire()?;
             consumer.wait(&gathered)?;
-            consumer.launch(&rig.kernels.bump, Grid::linear(1), (&parts[parts.len() - 1], 1))?;
+            consumer.launch(&rig.kernels.bump, Grid::linear(1), (parts.slice(parts.len() - 1..)?, 1))?;
         }
         rig.synchronize()?;
         gather.synchronize_callbacks()?;
@@ -39,7 +41,7 @@ fn p3_threads_that_share_an_aux_stream_get_no_race<B: Backend>(rig: &Rig<B>) -> 
     let queues = AuxStream::new(rig.queue("primary")?, Aux::On)?;
     let work = || {
         let mut own = queues.primary().zeros::<u32>(1)?;
-        for _ in 0..250 {
+        for _ in 0..400 {
             queues.primary().fill(&mut own, 1)?;
             let aux = queues.scope()?;
             aux.fill(&mut own, 2)?;
@@ -48,5 +50,5 @@ fn p3_threads_that_share_an_aux_stream_get_no_race<B: Backend>(rig: &Rig<B>) -> 
         assert_eq!(fetch(queues.primary(), &own)?, [2]);
         Ok(())
     };
-    thread::scope(|scope| [(); 16].map(|()| scope.spawn(work)).into_iter().try_for_each(joined))
+    thread::scope(|scope| [(); 32].map(|()| scope.spawn(work)).into_iter().try_for_each(joined))
 }
