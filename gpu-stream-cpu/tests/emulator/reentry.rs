@@ -6,9 +6,10 @@ use gpu_stream_cpu::Cpu;
 use crate::support::{Log, device, launch, schedules};
 
 type Call = fn(&Queue<Cpu>) -> Result<()>;
+type Code = Box<dyn Fn() + Send + Sync>;
 
 /// `submit` gets a queue, and code that makes `call` on it.
-fn assert_refused(call: Call, submit: fn(&Queue<Cpu>, Box<dyn Fn() + Send + Sync>) -> Result<()>) -> Result<()> {
+fn assert_refused(call: Call, submit: fn(&Queue<Cpu>, Code) -> Result<()>) -> Result<()> {
     for options in schedules() {
         let (queue, log) = (device(options.threads(2.try_into().unwrap())).queue("work")?, Log::default());
         let (same, verdicts) = (queue.clone(), log.clone());

@@ -40,7 +40,8 @@ fn assert_every_seed_fails(symptom: &str, test: impl Fn(&Device<Cpu>) -> Result<
 
 #[test]
 fn a_fault_that_no_call_returned_fails_whenever_the_kernel_ran() {
-    let endings: [fn(&Queue<Cpu>) -> Result<()>; 4] = [
+    type Ending = fn(&Queue<Cpu>) -> Result<()>;
+    let endings: [Ending; 4] = [
         |queue| queue.is_done().map(drop),
         |queue| {
             queue.token()?.hold_lease(queue.device().event_pool(1, EventKind::Plain)?.acquire()?);
