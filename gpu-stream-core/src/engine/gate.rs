@@ -32,9 +32,10 @@ impl<B: Backend> GateCore<B> {
     }
 
     pub(crate) fn open(&self) {
-        self.backend.open_gate(&self.raw);
         let holds = self.holds.lock().take();
         holds.into_iter().flatten().for_each(|hold| hold.queue.set_stall(hold.seq, false));
+        // Last, so that whoever sees the queue go on finds no stall left.
+        self.backend.open_gate(&self.raw);
     }
 }
 
