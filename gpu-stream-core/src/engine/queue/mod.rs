@@ -59,6 +59,10 @@ impl<B: Backend> QueueCore<B> {
 
     pub(super) fn on(device: &Arc<DeviceCore<B>>, stream: Arc<StreamCore<B>>) -> Arc<Self> {
         let frontier = Frontier::new(stream.name.clone(), device.waits);
+        // A blocking stream follows the default stream, which anyone can hold.
+        if stream.raw.kind() == StreamKind::Blocking {
+            frontier.note_unknown_stalls();
+        }
         let queue = Arc::new(Self {
             timeline: device.timelines.open(frontier, stream.raw.kind(), TokenList::new(device.reactor_core())),
             state: Mutex::new(QueueState::default()),
