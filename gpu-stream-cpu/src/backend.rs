@@ -19,7 +19,8 @@ use crate::{
 /// The most that any current card allows, so that the emulator refuses no launch that a GPU would take.
 const SHARED_MEMORY: u32 = 227 << 10;
 
-/// One emulated device. [`Backend::open`] gives one of a new [`Emulator`] with the default options.
+/// One emulated device. [`Backend::open`] gives one of a new [`Emulator`] with the default options; for
+/// another device of the same one, as under [`explore`](crate::explore), use [`emulator`](Self::emulator).
 #[derive(Clone)]
 pub struct Cpu {
     pub(crate) device: Arc<DeviceState>,

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
-use gpu_stream_core::{EventKind, Priority, Result, Stream, StreamId, StreamKind, StreamOptions};
+use gpu_stream_core::{EventKind, Priority, Result, Stream, StreamId, StreamKind, StreamOptions, backend::Stepper};
 use smallvec::SmallVec;
 
 use crate::{
@@ -127,10 +127,13 @@ impl Stream for CpuStream {
     }
 
     fn wait(&self, event: &CpuEvent) -> Result<()> {
-        match event.point() {
-            None => self.0.device.check(),
-            Some(point) => self.enqueue((!point.is_reached()).then_some(Item::Wait(point))).map(drop),
+        let Some(point) = event.point() else { return self.0.device.check() };
+        // A host that waits for this stream advances no other emulator's schedule.
+        let scheduler = &point.stream.device.scheduler;
+        if let Some(seeded) = scheduler.seeded().filter(|_| !Arc::ptr_eq(scheduler, &self.0.device.scheduler)) {
+            while !point.is_reached() && seeded.step() {}
         }
+        self.enqueue((!point.is_reached()).then_some(Item::Wait(point))).map(drop)
     }
 
     fn is_done(&self) -> Result<bool> {

@@ -22,9 +22,9 @@ const STAY_AWAKE: Duration = Duration::from_millis(1);
 /// The same where the awaited work may need this very core.
 const STAY_AWAKE_ON_SHARED_CORES: Duration = Duration::from_micros(300);
 /// A sleep is this fraction of the time waited so far, which bounds the relative delay.
-const SLEEP_DIVISOR: u32 = 32;
-/// The system adds about this much to any sleep, so a sleep this long halves the polls. Beyond it they grow more slowly.
-const SHORT_SLEEP: Duration = Duration::from_micros(50);
+const SLEEP_DIVISOR: u32 = 128;
+/// Linux adds about 50 us to any sleep, so a shorter one would cost more polls and end hardly sooner.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// The pauses of one wait.
@@ -71,8 +71,8 @@ impl Backoff {
     }
 
     fn sleep_after(&self, waited: Duration) -> Option<Duration> {
-        let sleep = waited / SLEEP_DIVISOR;
-        (self.idle == Idle::Sleep && waited >= SPIN).then(|| sleep.min((sleep / 4).clamp(SHORT_SLEEP, LONGEST_SLEEP)))
+        (self.idle == Idle::Sleep && waited >= SPIN)
+            .then(|| (waited / SLEEP_DIVISOR).clamp(SHORTEST_SLEEP, LONGEST_SLEEP))
     }
 }
 

@@ -124,7 +124,9 @@ pub enum Error {
     Capturing,
 
     /// The device was opened before this process was forked. Neither its threads nor its GPU came along.
-    #[error("this process is the child of a fork, and cannot use a device that was opened before the fork")]
+    #[error(
+        "this process is the child of a fork, and cannot use a device that was opened before the fork: fork first, or start a new program"
+    )]
     Forked,
 
     /// Under a seeded schedule, the host waits and nothing can run. The `report` says who waits for what.

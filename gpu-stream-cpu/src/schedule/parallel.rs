@@ -7,7 +7,8 @@
 use std::{
     collections::VecDeque,
     num::NonZeroUsize,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    sync::{Arc, Mutex},
+    thread::{self, Thread},
     time::{Duration, Instant},
 };
 
@@ -27,26 +28,28 @@ const LINGER: Duration = Duration::from_micros(4);
 #[derive(Default)]
 struct ReadyState {
     streams: VecDeque<Arc<StreamState>>,
-    sleepers: usize,
+    /// The last to have run is woken first, as its core and its caches are still warm.
+    sleepers: Vec<Thread>,
     is_closed: bool,
 }
 
 /// The streams that wait for a runner.
 #[derive(Default)]
-struct Ready {
-    state: Mutex<ReadyState>,
-    changed: Condvar,
-}
+struct Ready(Mutex<ReadyState>);
 
 impl Ready {
     /// Puts `held` last in line, and takes the first. `None` once the emulator is gone.
     fn requeue_and_take(&self, held: Option<Arc<StreamState>>) -> Option<Arc<StreamState>> {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         state.streams.extend(held);
         while state.streams.is_empty() && !state.is_closed {
-            state.sleepers += 1;
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
-            state.sleepers -= 1;
+            let runner = thread::current();
+            state.sleepers.push(runner.clone());
+            drop(state);
+            thread::park();
+            state = lock(&self.0);
+            // It is still listed if it woke for no reason.
+            state.sleepers.retain(|sleeper| sleeper.id() != runner.id());
         }
         state.streams.pop_front()
     }
@@ -58,7 +61,7 @@ impl Ready {
             if matches!(stream.run(TURN), Turn::Ended) {
                 continue;
             }
-            if stream.completed() == stream.submitted() && lock(&self.state).streams.is_empty() {
+            if stream.completed() == stream.submitted() && lock(&self.0).streams.is_empty() {
                 let since = Instant::now();
                 while since.elapsed() < LINGER {
                     std::hint::spin_loop();
@@ -90,19 +93,19 @@ impl Parallel {
     }
 
     pub(super) fn add_ready(&self, stream: Arc<StreamState>) {
-        let mut state = lock(&self.ready.state);
+        let mut state = lock(&self.ready.0);
         state.streams.push_back(stream);
-        if state.sleepers > 0 {
-            drop(state);
-            self.ready.changed.notify_one();
-        }
+        let sleeper = state.sleepers.pop();
+        drop(state);
+        sleeper.iter().for_each(Thread::unpark);
     }
 }
 
 /// Each stream keeps the scheduler alive, so none is left by now.
 impl Drop for Parallel {
     fn drop(&mut self) {
-        lock(&self.ready.state).is_closed = true;
-        self.ready.changed.notify_all();
+        let mut state = lock(&self.ready.0);
+        state.is_closed = true;
+        state.sleepers.iter().for_each(Thread::unpark);
     }
 }

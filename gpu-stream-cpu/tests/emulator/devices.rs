@@ -1,9 +1,9 @@
 //! Several devices of one emulator.
 
-use gpu_stream_core::{Backend, Error, EventKind, Result, Stream};
-use gpu_stream_cpu::Emulator;
+use gpu_stream_core::{Backend, Device, Error, EventKind, Grid, KernelDef, Result, Stream};
+use gpu_stream_cpu::{Cpu, Emulator, explore};
 
-use crate::support::{Log, assert_fault, devices, launch, schedules, threads};
+use crate::support::{Log, assert_fault, devices, launch, schedules, seed, threads};
 
 #[test]
 fn there_are_as_many_devices_as_were_asked_for() -> Result<()> {
@@ -71,5 +71,30 @@ fn a_fault_reaches_the_devices_that_wait_for_it_and_no_other() -> Result<()> {
         apart.synchronize()?;
         assert_eq!(log.entries(), ["apart"]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_device_of_another_emulator_can_wait_for_seeded_work() {
+    explore(0..3, |seeded| {
+        let (source, other) = (seeded.queue("here")?.upload(&[1, 2])?, Device::<Cpu>::open(1)?.queue("there")?);
+        let mut target = other.zeros(2)?;
+        other.copy(&source, &mut target)?;
+        other.download(&target)?.synchronize().map(|values| assert_eq!(values, [1, 2]))
+    });
+}
+
+#[test]
+fn memory_that_another_devices_fault_has_cost_leaves_the_counters() -> Result<()> {
+    let [healthy, failing] = devices(seed(0));
+    let (source, queue) = (healthy.queue("here")?.upload(&[1, 2])?, failing.queue("there")?);
+    let mut target = queue.zeros(2)?;
+    queue.copy(&source, &mut target)?;
+    queue.launch(&failing.load(&KernelDef::<()>::new("bad", |_, ()| panic!("on purpose")))?, Grid::linear(1), ())?;
+    drop(source);
+    assert_eq!(healthy.counters().device_bytes_dropped, 8);
+    assert!(matches!(queue.synchronize(), Err(Error::Fault { .. })));
+    let counters = healthy.counters();
+    assert_eq!((counters.device_bytes, counters.device_bytes_dropped), (0, 0));
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use gpu_stream_core::{Backend, Grid, KernelDef, Result};
 
-use crate::support::{Log, device, seed, threads};
+use crate::support::{Log, device, threads};
 
 #[test]
 fn a_queue_that_is_full_of_replays_holds_up_no_other_queues_replay() -> Result<()> {

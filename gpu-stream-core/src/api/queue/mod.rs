@@ -26,8 +26,8 @@ use crate::{
 ///
 /// Under [`Waits::Auto`](crate::Waits::Auto) it waits for other queues where it must; under
 /// [`Waits::Strict`](crate::Waits::Strict) it refuses an operation that nothing orders. Clones are the
-/// same queue, and any thread may submit. Submitting returns at once, unless the stream is
-/// full: about a thousand operations on CUDA. For tokens and callbacks see [`Completions`](crate::Completions).
+/// same queue, and any thread may submit. Submitting returns at once, unless the stream is full, which takes a thousand
+/// operations on CUDA. A copy may also wait for its budget, and an allocation for memory. For tokens and callbacks see [`Completions`](crate::Completions).
 ///
 /// ```
 /// # use gpu_stream::{cpu::Cpu, prelude::*};

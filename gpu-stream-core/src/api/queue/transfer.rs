@@ -15,7 +15,8 @@ use crate::{
 impl<B: Backend> Queue<B> {
     /// A new buffer with `values`, which the caller may change as soon as this returns.
     ///
-    /// It blocks only while 64 MiB of this queue's uploads are in flight, or its copy budget is full.
+    /// It blocks only while 64 MiB of this queue's uploads are in flight, its copy budget or its stream is full, or
+    /// dropped buffers are over [their cap](crate::DeviceOptions::dropped_bytes).
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<B, T>> {
         let (core, site) = (self.direct("an upload")?, self.site(&OpName::Builtin("upload")));

@@ -75,7 +75,13 @@ impl<B: Backend> Block<B> {
 
     /// Its device has faulted. That is the end of the block, but maybe not of the work on it.
     pub(crate) fn note_fault(&self) {
-        self.is_lost.store(!self.heap.backend.fault_stops_work(), Ordering::Relaxed);
+        self.is_lost.fetch_or(!self.heap.backend.fault_stops_work(), Ordering::Relaxed);
+    }
+
+    /// Keeps the memory valid for good, and its device with it. The drop then only takes it off the counters.
+    pub(crate) fn leak(&self) {
+        self.is_lost.store(true, Ordering::Relaxed);
+        std::mem::forget(self.heap.clone());
     }
 
     pub(crate) fn region(&self, offset: usize) -> Region<'_, B> {

@@ -242,7 +242,7 @@ impl<B: Backend> Timeline<B> {
             return block.note_fault();
         }
         tracing::warn!("memory is leaked, as work that failed may still be using it");
-        std::mem::forget(memory);
+        block.leak();
     }
 
     /// Releases `memory` once the position has finished.

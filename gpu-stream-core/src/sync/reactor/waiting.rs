@@ -5,7 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{CompletionList, Drive, Panics, ReactorOptions, ScheduleHooks, list::has_passed, worker::Worker};
+use super::{
+    CompletionList, Drive, Panics, ReactorOptions, ScheduleHooks,
+    list::has_passed,
+    worker::{WhenEmpty, Worker},
+};
 use crate::{
     base::{
         Awaited, Backoff, Idle, Process, Result, SPIN, UserCode,
@@ -71,12 +75,17 @@ impl ReactorCore {
         shares_host_cores: bool,
     ) -> Arc<Self> {
         let (pending, panics) = (Arc::default(), Arc::default());
-        let worker = |name, options, total| Worker::new(name, options, schedule.for_worker(), total, &panics);
-        let callbacks = worker("gpu-stream", options.clone(), &pending);
+        let worker = |role, options, total| Worker::new(role, options, schedule.for_worker(), total, &panics);
+        let callbacks = worker(("gpu-stream", WhenEmpty::Spin), options.clone(), &pending);
         Arc::new(Self {
-            tokens: worker("gpu-stream-wake", options.clone(), &pending),
+            // A future polls by itself at first, so its next entry is never just about to come.
+            tokens: worker(("gpu-stream-wake", WhenEmpty::Sleep), options.clone(), &pending),
             // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
-            background: worker("gpu-stream-step", options.clone().drive(Drive::Worker), &Arc::default()),
+            background: worker(
+                ("gpu-stream-step", WhenEmpty::Spin),
+                options.clone().drive(Drive::Worker),
+                &Arc::default(),
+            ),
             releases: CompletionList::new(&callbacks),
             callbacks,
             pending,

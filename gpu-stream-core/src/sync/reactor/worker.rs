@@ -30,6 +30,14 @@ enum ThreadState {
     Asleep,
 }
 
+/// What a worker's thread does when it has finished its last entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WhenEmpty {
+    /// It polls a little longer, as entries come in quick succession and waking it would slow their submitter.
+    Spin,
+    Sleep,
+}
+
 /// What a worker's lock guards.
 struct WorkerState {
     lists: VecDeque<Arc<CompletionList>>,
@@ -43,6 +51,7 @@ struct WorkerState {
 pub(super) struct Worker {
     name: &'static str,
     idle: Idle,
+    when_empty: WhenEmpty,
     pub(super) schedule: ScheduleHooks,
     /// Entries whose action has not returned.
     pending: AtomicUsize,
@@ -55,7 +64,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(
-        name: &'static str,
+        (name, when_empty): (&'static str, WhenEmpty),
         ReactorOptions { drive, idle }: ReactorOptions,
         schedule: ScheduleHooks,
         total: &Arc<AtomicUsize>,
@@ -65,6 +74,7 @@ impl Worker {
         Arc::new(Self {
             name,
             idle,
+            when_empty,
             schedule,
             pending: AtomicUsize::new(0),
             total: total.clone(),
@@ -183,7 +193,7 @@ impl Worker {
                 Some(LINGER)
             } else if self.poll_lists(None) {
                 backoff.restart();
-                None
+                (self.when_empty == WhenEmpty::Sleep && !self.has_work()).then_some(LINGER)
             } else if self.idle == Idle::Spin && !self.has_work() {
                 Some(LINGER)
             } else {
