@@ -12,8 +12,12 @@ use gpu_stream_core::{
 };
 
 use crate::{
-    CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions, device::DeviceState, memory::ByteAccess, runner::Item,
-    stream::MOST_QUEUED, work::Work,
+    CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions,
+    device::DeviceState,
+    memory::ByteAccess,
+    runner::Item,
+    stream::{LOOK_EVERY, MOST_QUEUED},
+    work::Work,
 };
 
 /// The most that any current card allows, so that the emulator refuses no launch that a GPU would take.
@@ -180,7 +184,8 @@ unsafe impl Backend for Cpu {
     }
 
     fn stream_depth(&self) -> usize {
-        MOST_QUEUED as usize
+        // As many as a raw stream may take.
+        (MOST_QUEUED + LOOK_EVERY) as usize
     }
 
     fn shares_host_cores(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::{
 /// Like the driver, the emulator makes a submitter wait when a stream is this far behind. It is more lenient.
 pub(crate) const MOST_QUEUED: u64 = 4096;
 /// How often the submitter looks, as that touches the runner's cache line.
-const LOOK_EVERY: u64 = 256;
+pub(crate) const LOOK_EVERY: u64 = 256;
 
 /// A raw emulated [`Stream`]. Clones are the same stream.
 #[derive(Clone)]
@@ -38,8 +38,9 @@ impl CpuStream {
             legacy.blocking.push(Arc::downgrade(&stream));
             return Ok(Self(stream));
         }
-        let new = || StreamState::new(device, &StreamOptions::new("default").kind(StreamKind::LegacyDefault));
-        let stream = legacy.default.upgrade().unwrap_or_else(new);
+        let mut default = StreamOptions::new("default").kind(StreamKind::LegacyDefault);
+        default.is_throttled_by_core = options.is_throttled_by_core;
+        let stream = legacy.default.upgrade().unwrap_or_else(|| StreamState::new(device, &default));
         legacy.default = Arc::downgrade(&stream);
         Ok(Self(stream))
     }

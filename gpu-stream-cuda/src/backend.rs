@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Just under the number of launches at which the driver blocks, which also stops other threads' creating and destroying.
-const STREAM_DEPTH: usize = 1000;
+const STREAM_DEPTH: usize = 1016;
 
 /// One CUDA device. [`Backend::open`] uses its primary context, which the CUDA runtime uses too.
 pub struct Cuda {

@@ -1,7 +1,7 @@
 //! Driver objects that were dropped, and have yet to be destroyed.
 //!
-//! A call that destroys something blocks while another thread loads a module or is held back by a full stream, and a drop
-//! must not block. A call that creates something blocks then too, so the next of those does the destroying. That also
+//! A call that destroys something blocks while another thread loads a module or is blocked in the driver by a full
+//! stream, and a drop must not block. A call that creates something blocks then too, so the next of those does the destroying. That also
 //! keeps the list short: it never has more objects than were alive at once.
 
 use std::sync::{Mutex, PoisonError};

@@ -10,7 +10,10 @@ register! {
     m3_an_allocation_over_the_cap_waits_for_running_work;
     m3_an_allocation_over_the_cap_waits_while_an_unrelated_gate_is_shut;
     m3_an_allocation_over_the_cap_waits_again_once_a_gate_is_open;
+    m3_an_allocation_over_the_cap_waits_for_another_devices_work [two_devices];
     m3_dropped_downloads_count_against_the_cap;
+    m3_the_uploads_of_many_queues_count_against_the_cap;
+    m3_a_stream_that_is_leased_again_and_again_holds_its_submitter_back;
     m3_no_allocation_waits_behind_a_gate;
     m3_no_allocation_waits_behind_a_gate_on_a_queue_that_was_waited_for;
     m3_no_allocation_waits_behind_a_gate_on_another_device [two_devices];
@@ -19,6 +22,7 @@ register! {
     m3_no_allocation_waits_behind_a_gate_in_the_legacy_order;
     m3_no_allocation_waits_behind_a_raw_gate_in_the_legacy_order;
     m3_no_allocation_waits_behind_an_earlier_leases_gate;
+    m3_no_allocation_waits_behind_the_later_gate_of_an_earlier_lease;
     m3_no_allocation_waits_behind_an_earlier_replays_gate;
     m3_the_pinned_cache_keeps_to_its_cap;
     m3_the_pinned_cache_is_left_alone_while_a_gate_is_shut;
@@ -102,6 +106,48 @@ fn m3_an_allocation_over_the_cap_waits_again_once_a_gate_is_open<B: Backend>(rig
     assert_waits(&rig, &slow)
 }
 
+fn m3_an_allocation_over_the_cap_waits_for_another_devices_work<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (other, rig) = (rig.another(1, Waits::Auto)?, capped(rig, Waits::Auto)?);
+    let (quick, slow) = (rig.queue("quick")?, other.queue("slow")?);
+    let mut target = slow.zeros::<u8>(SIZE)?;
+    for _ in 0..ROUNDS {
+        let x = quick.zeros::<u8>(SIZE)?;
+        assert!(rig.counters().device_bytes_dropped <= CAP, "{:?}", rig.counters());
+        other.kernels.delay(&slow, 2000)?;
+        slow.copy(&x, &mut target)?;
+    }
+    Ok(())
+}
+
+fn m3_the_uploads_of_many_queues_count_against_the_cap<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let rig = capped(rig, Waits::Auto)?;
+    let slow = rig.queue("slow")?;
+    let mut x = slow.zeros::<u8>(SIZE)?;
+    for _ in 0..ROUNDS {
+        rig.kernels.delay(&slow, 2000)?;
+        slow.fill(&mut x, 0)?;
+        rig.queue("upload")?.upload_into(&vec![1; SIZE], &mut x)?;
+        let bytes = rig.counters().pinned_bytes;
+        assert!(bytes <= CAP + SIZE, "{bytes} bytes of pinned memory, with a cap of {CAP}");
+    }
+    Ok(())
+}
+
+fn m3_a_stream_that_is_leased_again_and_again_holds_its_submitter_back<B: Backend>(rig: &Rig<B>) -> Verdict {
+    const PER_LEASE: usize = 100;
+    let (rig, depth) = (rig.another(0, Waits::Strict)?, rig.backend().stream_depth().min(10_000));
+    let pool = rig.queue_pool(1, "leased")?;
+    // Long enough for a host that is not held back to get far ahead.
+    rig.kernels.delay(&*pool.acquire()?, 100_000)?;
+    let first = recorded(&*pool.acquire()?)?;
+    for _ in 0..depth / PER_LEASE + 2 {
+        let lease = pool.acquire()?;
+        (0..PER_LEASE).try_for_each(|_| rig.kernels.delay(&lease, 0))?;
+    }
+    assert!(depth < rig.backend().stream_depth() || first.peek()?, "more than {depth} operations are queued");
+    Ok(())
+}
+
 fn m3_dropped_downloads_count_against_the_cap<B: Backend>(rig: &Rig<B>) -> Verdict {
     let rig = capped(rig, Waits::Auto)?;
     let slow = rig.queue("slow")?;
@@ -180,6 +226,15 @@ fn m3_no_allocation_waits_behind_an_earlier_leases_gate<B: Backend>(rig: &Rig<B>
     let pool = rig.queue_pool(1, "leased")?;
     let _gate = rig.hold(&*pool.acquire()?)?;
     assert_goes_on(&rig, &*pool.acquire()?)
+}
+
+fn m3_no_allocation_waits_behind_the_later_gate_of_an_earlier_lease<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let rig = capped(rig, Waits::Strict)?;
+    let pool = rig.queue_pool(1, "leased")?;
+    let earlier = Queue::clone(&*pool.acquire()?);
+    let later = pool.acquire()?;
+    let _gate = rig.hold(&earlier)?;
+    assert_goes_on(&rig, &later)
 }
 
 fn m3_no_allocation_waits_behind_an_earlier_replays_gate<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -100,6 +100,8 @@ pub(crate) struct Clock {
     runs: Vec<Arc<Run>>,
     /// The length of the longest chain of operations that ends here: a Lamport timestamp.
     depth: u64,
+    /// An operation whose clock covers just this, if one is known.
+    equal_to: Option<(StreamId, u64)>,
     len_when_pruned: usize,
 }
 
@@ -120,10 +122,15 @@ impl Clock {
         self.depth
     }
 
+    /// An operation that follows all that this clock covers, and no more. Queues that wait for one event share it.
+    pub(super) fn equal_to(&self) -> Option<(StreamId, u64)> {
+        self.equal_to
+    }
+
     /// Becomes the clock of the operation at this position.
     #[inline(always)]
     pub(crate) fn tick(&mut self, frontier: &Arc<Frontier>, seq: u64) {
-        self.depth += 1;
+        (self.depth, self.equal_to) = (self.depth + 1, Some((frontier.id, seq)));
         match find(&self.recent, frontier.id) {
             Ok(index) => self.recent[index].seq = seq,
             Err(index) => self.add_own(index, frontier, seq),
@@ -149,6 +156,8 @@ impl Clock {
 
     /// Makes this clock cover all that `other` covers, and prunes settled entries each time it has doubled.
     pub(crate) fn join(&mut self, other: &Self) {
+        let adds_nothing = self.depth == 0 || self.equal_to.is_some_and(|(id, seq)| other.covers(id, seq));
+        self.equal_to = other.equal_to.filter(|_| adds_nothing);
         self.depth = self.depth.max(other.depth);
         if !other.runs.is_empty() {
             self.join_runs(&other.runs);
@@ -206,7 +215,7 @@ impl Clock {
     /// Like `clone_from`, but changes no refcount and allocates nothing when the ids are the same.
     #[inline(always)]
     pub(crate) fn copy_from(&mut self, other: &Self) {
-        self.depth = other.depth;
+        (self.depth, self.equal_to) = (other.depth, other.equal_to);
         let mut same = 0;
         for (mine, theirs) in
             self.recent.iter_mut().zip(&other.recent).take_while(|(mine, theirs)| mine.id == theirs.id)

@@ -33,24 +33,26 @@ impl<Q> Default for Hazards<Q> {
 /// Finds what `new` conflicts with in `history` and does not follow yet. It changes no history.
 ///
 /// Under [`Waits::Auto`] those operations are added to `hazards`, and the caller must wait for them. Under
-/// [`Waits::Strict`] one of them is an [`Error::Race`]. `queue` makes the access; `None` is the host.
+/// [`Waits::Strict`] one of them is an [`Error::Race`]. `at` is the position that the access would have; `None` is the host.
 #[inline]
 pub(crate) fn resolve<Q: HasFrontier>(
     waits: Waits,
     (buffer, history): (&BufferName, &History<Q>),
-    queue: Option<&Arc<Q>>,
+    at: Option<(&Arc<Q>, u64)>,
     new: &NewAccess<'_>,
     hazards: &mut Hazards<Q>,
 ) -> Result<()> {
     let mut is_racing = false;
-    history.for_each_conflict(new, queue, |other, seq| match waits {
-        _ if new.clock.covers(other.frontier().id, seq) => hazards.covered += 1,
+    history.for_each_conflict(new, at, |other, seq, is_followed| match waits {
+        _ if is_followed => hazards.covered += 1,
         Waits::Auto => hazards.positions.add(other, seq),
         Waits::Strict => is_racing = true,
     });
     // There is none after all if another thread has just observed the earlier work.
     let race = is_racing.then(|| history.racing_record(new)).flatten();
-    race.map_or(Ok(()), |(earlier, elements)| Err(race_error(buffer, elements, earlier, queue, new)))
+    race.map_or(Ok(()), |(earlier, elements)| {
+        Err(race_error(buffer, elements, earlier, at.map(|(queue, _)| queue), new))
+    })
 }
 
 #[cold]
@@ -116,7 +118,13 @@ mod tests {
     ) -> Result<(Vec<(StreamId, u64)>, u64)> {
         let buffer = BufferName { given: Some("x".into()), allocated_at: Location::caller() };
         let mut hazards = Hazards::default();
-        resolve(waits, (&buffer, history), Some(&queue.handle), &queue.new_access(range, access), &mut hazards)?;
+        resolve(
+            waits,
+            (&buffer, history),
+            Some((&queue.handle, queue.seq + 1)),
+            &queue.new_access(range, access),
+            &mut hazards,
+        )?;
         Ok((hazards.positions.iter().map(|position| (position.queue.0.id, position.seq)).collect(), hazards.covered))
     }
 

@@ -54,8 +54,8 @@ enum Stage<B: Backend, T> {
 impl<B: Backend> Queue<B> {
     /// Starts to copy `source`, as it is at this point of the order, into a new `Vec`.
     ///
-    /// It returns at once, unless the stream is full, dropped buffers are over [their cap](crate::DeviceOptions::dropped_bytes),
-    /// or the queue has a copy budget without room: await [`room_for`](Self::room_for) first.
+    /// It blocks only as an allocation may, for a full stream, or for a copy budget without room: await
+    /// [`room_for`](Self::room_for) first.
     /// Above 16 MiB it takes device memory for a snapshot, or failing that, as much pinned memory.
     #[track_caller]
     pub fn download<'a, T: Pod + Send>(&self, source: impl Into<View<'a, B, T>>) -> Result<Download<B, T>> {

@@ -16,7 +16,7 @@ impl<B: Backend> Queue<B> {
     /// A new buffer with `values`, which the caller may change as soon as this returns.
     ///
     /// It blocks only while 64 MiB of this queue's uploads are in flight, its copy budget or its stream is full, or
-    /// dropped buffers are over [their cap](crate::DeviceOptions::dropped_bytes).
+    /// dropped buffers are over [their cap](crate::DeviceOptions::dropped_bytes) or hold the memory that it needs.
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<B, T>> {
         let (core, site) = (self.direct("an upload")?, self.site(&OpName::Builtin("upload")));

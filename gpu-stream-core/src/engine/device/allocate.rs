@@ -3,7 +3,10 @@
 //! An allocation waits for the work of dropped buffers if they exceed the cap, or if memory has run out. It waits for
 //! running work however long that takes, but not for work that in turn waits for the host.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
 
 use super::DeviceCore;
 use crate::{
@@ -62,8 +65,12 @@ impl<B: Backend> DeviceCore<B> {
             Place::Pinned => DROPPED_BYTES,
         };
         let is_within_cap = || self.heap.dropped(place) <= self.dropped_bytes_cap.unwrap_or_else(by_default);
-        if !is_within_cap() {
+        // A look visits every queue. So after one that found only stalled work, the next waits for an eighth more.
+        let stalled = self.heap.stalled(place);
+        let known = stalled.load(Relaxed);
+        if !is_within_cap() && !(known..known + known / 8).contains(&self.heap.dropped(place)) {
             self.wait_for_running_frees(place, is_within_cap);
+            stalled.store(if is_within_cap() { 0 } else { self.heap.dropped(place) }, Relaxed);
         }
     }
 

@@ -176,16 +176,22 @@ impl<B: Backend> RecordingQueue<B> {
         let (id, waits) = (self.frontier.id, self.recorder.device.waits);
         self.recorder.edit(|recording| {
             let (clock, mut hazards) = (recording.queue(id).clock.clone(), Hazards::default());
+            let seq = recording.queue(id).nodes.len() as u64 + 1;
             for access in operation.accesses {
                 let allocation = access.span.allocation;
                 if let Some(RecordedBuffer { history, .. }) = recording.buffers.get(&key(allocation)) {
                     let new = access.made_at(operation.site, &clock);
-                    resolve(waits, (&allocation.state.lock().name, history), Some(&self.frontier), &new, &mut hazards)?;
+                    resolve(
+                        waits,
+                        (&allocation.state.lock().name, history),
+                        Some((&self.frontier, seq)),
+                        &new,
+                        &mut hazards,
+                    )?;
                 }
             }
             recording
                 .follow(id, hazards.positions.iter().map(|at| RecordedPoint { queue: at.queue.id, seq: at.seq }))?;
-            let seq = recording.queue(id).nodes.len() as u64 + 1;
             for access in operation.accesses {
                 let (span, index) = (access.span, recording.buffers.len());
                 let buffer = recording.buffers.entry(key(span.allocation)).or_insert_with(|| RecordedBuffer {

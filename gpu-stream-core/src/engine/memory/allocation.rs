@@ -81,6 +81,7 @@ impl<B: Backend> Drop for Allocation<B> {
             return;
         }
         block.count_as_dropped();
+        running.iter().for_each(|position| self.device.timelines.note_wait_for(block.place, position));
         if let Some(last) = bookkeeping(|| follower_of_all(&running)) {
             return last.queue.free_after(last.seq, DeferredFree::OneQueue(block));
         }

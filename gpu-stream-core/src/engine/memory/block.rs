@@ -34,7 +34,8 @@ impl<B: Backend> DroppedBytes<B> {
 
 impl<B: Backend> Drop for DroppedBytes<B> {
     fn drop(&mut self) {
-        let bytes = self.reduce(usize::MAX);
+        // At least one, so that an allocation which waits for a release tries again.
+        let bytes = self.reduce(usize::MAX).max(1);
         self.heap.usage(self.place).released.fetch_add(bytes, Ordering::Relaxed);
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Usage {
     pub(super) in_use: AtomicUsize,
     /// Of dropped buffers whose work has not been seen to finish.
     pub(super) dropped: AtomicUsize,
+    /// How much of that was behind a gate or a host step, when an allocation last found it over the cap.
+    stalled: AtomicUsize,
     /// All that has ever come free. It wraps.
     pub(super) released: AtomicUsize,
 }
@@ -94,6 +96,10 @@ impl<B: Backend> Heap<B> {
 
     pub(crate) fn dropped(&self, place: Place) -> usize {
         self.usage(place).dropped.load(Relaxed)
+    }
+
+    pub(crate) fn stalled(&self, place: Place) -> &AtomicUsize {
+        &self.usage(place).stalled
     }
 
     pub(crate) fn released(&self, place: Place) -> usize {

@@ -74,7 +74,7 @@ impl<B: Backend> QueueCore<B> {
             if access.span.allocation.device.waits != waits {
                 return Err(Error::MixedWaits);
             }
-            resolve(waits, (&buffer.name, &buffer.history), Some(&self.timeline), &new, hazards)?;
+            resolve(waits, (&buffer.name, &buffer.history), Some((&self.timeline, seq)), &new, hazards)?;
         }
         // Work that has failed cannot be followed. Refusing now keeps this queue usable.
         hazards.positions.iter().try_for_each(|hazard| hazard.queue.check())?;

@@ -1,6 +1,7 @@
 //! A queue that submits to a stream, and its waits and records. `README.md` beside this file has the protocol.
 
 mod alloc;
+mod backlog;
 mod claim;
 mod copy;
 mod download;
@@ -12,7 +13,10 @@ mod submit;
 mod synchronize;
 mod upload;
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 pub(crate) use claim::MOST_PARAMS;
 pub(crate) use copy::{WhenFull, is_between_pinned};
@@ -72,6 +76,7 @@ impl<B: Backend> QueueCore<B> {
             stream,
             device: device.clone(),
         });
+        queue.stream.backlog.begin(&queue.timeline);
         if queue.stream.is_exposed() {
             queue.expose();
         }
@@ -79,10 +84,15 @@ impl<B: Backend> QueueCore<B> {
     }
 
     /// A queue on the same stream that knows nothing of this one's work, though its synchronize waits for it.
-    pub(crate) fn for_new_lease(&self) -> Arc<Self> {
+    pub(crate) fn for_new_lease(self: &Arc<Self>) -> Arc<Self> {
         let queue = Self::on(&self.device, self.stream.clone());
         queue.state.lock().has_unrecorded_work = true;
-        if self.device.backend.is_any_gate_shut() {
+        // A clone of an earlier lease can still put a hold on the stream, or get behind one.
+        if Arc::strong_count(self) > 1 {
+            self.timeline.frontier.note_unknown_stalls();
+            self.stream.has_several_queues.store(true, Ordering::Relaxed);
+        }
+        if self.device.backend.is_any_gate_shut() || self.stream.has_several_queues.load(Ordering::Relaxed) {
             queue.timeline.frontier.note_unknown_stalls();
         }
         queue

@@ -34,7 +34,8 @@ impl<B: Backend> QueueCore<B> {
     }
 
     /// A failed submission copies nothing, unless it failed the timeline, which then decides about the block.
-    pub(super) fn keep_slot(&self, seq: Option<u64>, block: Block<B>) {
+    pub(super) fn keep_slot(&self, seq: Option<u64>, mut block: Block<B>) {
+        block.count_as_dropped();
         self.timeline.free_after(seq.unwrap_or(0), DeferredFree::OneQueue(block));
     }
 

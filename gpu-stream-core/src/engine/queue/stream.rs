@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use super::backlog::Backlog;
 use crate::{
     backend::Backend,
     base::{Awaited, Result, StreamKind, StreamOptions, UserCode, locks::Mutex},
@@ -25,6 +26,9 @@ pub(crate) struct StreamCore<B: Backend> {
     pub(super) host_steps: Mutex<Arc<CompletionList>>,
     pub(crate) copy_budget: Option<CopyBudget<QueuePosition<B>>>,
     pub(super) staging: CopyBudget<QueuePosition<B>>,
+    pub(super) backlog: Backlog<B>,
+    /// A lease's queue was still alive when the next lease began.
+    pub(super) has_several_queues: AtomicBool,
     /// Others have the raw handle, so the last operation's event may not cover all its work.
     exposed: AtomicBool,
 }
@@ -37,6 +41,8 @@ impl<B: Backend> StreamCore<B> {
             host_steps: Mutex::new(reactor.core().new_background_list()),
             copy_budget: options.copy_budget.map(CopyBudget::new),
             staging: CopyBudget::new(STAGING_BYTES),
+            backlog: Backlog::new(),
+            has_several_queues: AtomicBool::new(false),
             // Anyone can submit to the default stream. The device keeps it apart from the other exposed ones.
             exposed: AtomicBool::new(raw.kind() == StreamKind::LegacyDefault),
             raw,

@@ -102,7 +102,7 @@ impl<B: Backend> QueueCore<B> {
     #[inline]
     fn lock_with_room(&self) -> Result<MutexGuard<'_, QueueState<B>>> {
         let queued = self.last_seq.load(Ordering::Relaxed).saturating_sub(self.timeline.frontier.completed());
-        if queued >= self.device.stream_depth {
+        if queued + self.stream.backlog.work_count() >= self.device.stream_depth {
             self.wait_for_room()?;
         }
         self.lock()
@@ -111,8 +111,17 @@ impl<B: Backend> QueueCore<B> {
     #[cold]
     fn wait_for_room(&self) -> Result<()> {
         self.check_usable()?;
-        let Some(seq) = self.timeline.blocker(self.device.stream_depth) else { return Ok(()) };
-        self.device.reactor_core().hold_back("waiting for room on a stream", || self.timeline.poll(seq))
+        const CALL: &str = "waiting for room on a stream";
+        let (depth, reactor) = (self.device.stream_depth, self.device.reactor_core());
+        let room = depth.saturating_sub(self.timeline.last().map_or(0, |last| last.work_count));
+        while let Some(Position { queue, seq }) = self.stream.backlog.blocker(room) {
+            // An earlier queue's failure is not this one's.
+            reactor.hold_back(CALL, || bookkeeping(|| queue.poll(seq)).or(Ok(true)))?;
+            if !queue.frontier.has_completed(seq) {
+                break;
+            }
+        }
+        self.timeline.blocker(depth).map_or(Ok(()), |seq| reactor.hold_back(CALL, || self.timeline.poll(seq)))
     }
 
     #[inline]

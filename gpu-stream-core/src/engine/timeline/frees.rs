@@ -28,7 +28,7 @@ impl<B: Backend> DeferredFree<B> {
     }
 }
 
-/// Sorted by the sequence number of the operation that each waits for.
+/// Sorted by the sequence number of the operation that each waits for; `reused` is nearly so.
 type List<B> = VecDeque<(u64, DeferredFree<B>)>;
 
 pub(super) struct DeferredFrees<B: Backend> {
@@ -36,13 +36,16 @@ pub(super) struct DeferredFrees<B: Backend> {
     stream_ordered: List<B>,
     /// What has been.
     freed: List<B>,
+    /// What a later allocation has probably taken up. If it has not, the memory comes free only when these are due.
+    reused: List<B>,
     other_device: List<B>,
     pinned: List<B>,
 }
 
 impl<B: Backend> Default for DeferredFrees<B> {
     fn default() -> Self {
-        Self { stream_ordered: List::new(), freed: List::new(), other_device: List::new(), pinned: List::new() }
+        let [stream_ordered, freed, reused, other_device, pinned] = Default::default();
+        Self { stream_ordered, freed, reused, other_device, pinned }
     }
 }
 
@@ -60,7 +63,7 @@ impl<B: Backend> DeferredFrees<B> {
     /// The first operation that memory of this kind waits for.
     pub(super) fn first(&self, place: Place) -> Option<u64> {
         let lists = match place {
-            Place::Device => &[&self.stream_ordered, &self.freed, &self.other_device][..],
+            Place::Device => &[&self.stream_ordered, &self.freed, &self.reused, &self.other_device][..],
             Place::Pinned => &[&self.pinned],
         };
         lists.iter().filter_map(|list| Some(list.front()?.0)).min()
@@ -73,7 +76,8 @@ impl<B: Backend> DeferredFrees<B> {
     /// Takes out a piece that waits for an operation up to `seq`.
     #[inline]
     pub(super) fn pop_due(&mut self, seq: u64) -> Option<DeferredFree<B>> {
-        let lists = [&mut self.stream_ordered, &mut self.freed, &mut self.other_device, &mut self.pinned];
+        let lists =
+            [&mut self.stream_ordered, &mut self.freed, &mut self.reused, &mut self.other_device, &mut self.pinned];
         let due = lists.into_iter().find(|list| list.front().is_some_and(|(first, _)| *first <= seq))?;
         Some(due.pop_front()?.1)
     }
@@ -89,7 +93,7 @@ impl<B: Backend> DeferredFrees<B> {
             if !freed.is_empty() {
                 return;
             }
-            self.freed.pop_front();
+            self.reused.extend(self.freed.pop_front());
         }
     }
 }

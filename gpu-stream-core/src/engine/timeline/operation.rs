@@ -81,6 +81,11 @@ impl<B: Backend> Producer for OpHandle<B> {
 pub(crate) type QueuePosition<B> = Position<Timeline<B>>;
 
 impl<B: Backend> QueuePosition<B> {
+    /// Whether it has neither been seen to finish, nor failed. It polls nothing.
+    pub(crate) fn is_pending(&self) -> bool {
+        !self.queue.frontier.has_completed(self.seq) && self.queue.failure.get().is_none()
+    }
+
     pub(crate) fn into_work(self) -> Work {
         self.queue.tokens.clone().work(self.seq, Arc::new(self))
     }

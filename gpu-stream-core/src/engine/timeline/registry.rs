@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{OpHandle, OpStatus, SweepResult, Timeline};
+use super::{OpHandle, OpStatus, QueuePosition, SweepResult, Timeline};
 use crate::{
     backend::Backend,
     base::{Place, StreamId, StreamKind, bookkeeping, locks::Mutex},
-    order::{Clock, Frontier},
+    order::{Clock, Frontier, Position},
     sync::TokenList,
 };
 
@@ -27,12 +27,14 @@ pub(crate) struct Registry<B: Backend> {
     state: Mutex<RegistryState<B>>,
     /// Timelines that keep memory or are closed. A sweep may be the only thing that ever polls them.
     to_sweep: Mutex<VecDeque<Arc<Timeline<B>>>>,
+    /// Operations of other devices that this one's dropped memory waits for.
+    elsewhere: Mutex<Vec<(Place, QueuePosition<B>)>>,
 }
 
 impl<B: Backend> Registry<B> {
     pub(crate) fn new() -> Arc<Self> {
         let state = RegistryState { timelines: BTreeMap::new(), ended: Clock::default(), ended_waits: (0, 0) };
-        Arc::new(Self { state: Mutex::new(state), to_sweep: Mutex::new(VecDeque::new()) })
+        Arc::new(Self { state: Mutex::new(state), to_sweep: Mutex::default(), elsewhere: Mutex::default() })
     }
 
     pub(crate) fn open(
@@ -58,6 +60,23 @@ impl<B: Backend> Registry<B> {
 
     pub(crate) fn sweep_all(&self) {
         self.sweep(usize::MAX);
+        let elsewhere = self.elsewhere.lock().clone();
+        // A poll releases what has waited for it.
+        elsewhere.iter().for_each(|(_, position)| _ = bookkeeping(|| position.queue.poll(position.seq)));
+        self.elsewhere.lock().retain(|(_, position)| position.is_pending());
+    }
+
+    /// Notes that dropped memory of this kind waits for `position`, which may be another device's.
+    pub(crate) fn note_wait_for(self: &Arc<Self>, place: Place, position: &QueuePosition<B>) {
+        if position.queue.registry.as_ptr() != Arc::as_ptr(self) {
+            let mut elsewhere = self.elsewhere.lock();
+            if elsewhere.len() == elsewhere.capacity() {
+                elsewhere.retain(|(_, position)| position.is_pending());
+                let len = elsewhere.len();
+                elsewhere.reserve(len);
+            }
+            elsewhere.push((place, position.clone()));
+        }
     }
 
     fn sweep(&self, most: usize) {
@@ -98,21 +117,27 @@ impl<B: Backend> Registry<B> {
         self.state.lock().timelines.values().cloned().collect()
     }
 
+    /// Operations that memory of this kind waits for: each own queue's first, and those of other devices.
+    fn awaited_by(&self, place: Place) -> Vec<QueuePosition<B>> {
+        let first = |queue: Arc<Timeline<B>>| queue.first_free(place).map(|seq| Position { queue, seq });
+        let mut positions: Vec<_> = self.all().into_iter().filter_map(first).collect();
+        positions.extend(self.elsewhere.lock().iter().filter(|(kind, _)| *kind == place).map(|(_, at)| at.clone()));
+        positions
+    }
+
     /// Whether memory of this kind waits for work that has not been seen to finish.
     pub(crate) fn keeps_memory(&self, place: Place) -> bool {
-        self.all().iter().any(|timeline| timeline.first_free(place).is_some())
+        !self.awaited_by(place).is_empty()
     }
 
     /// Whether any of that work will finish without the host: it follows no shut gate and no host step.
     pub(crate) fn will_free_memory(&self, place: Place, is_any_gate_shut: bool) -> bool {
-        self.all().iter().any(|timeline| {
-            match timeline.first_free(place).map(|seq| bookkeeping(|| timeline.find(seq))) {
-                Some(Ok(OpStatus::InFlight(op))) => {
-                    !op.clock.follows_any(|frontier, seq| frontier.may_be_stalled(seq, is_any_gate_shut))
-                }
-                Some(Ok(OpStatus::Finished)) => true,
-                Some(Ok(OpStatus::Unpublished) | Err(_)) | None => false,
+        self.awaited_by(place).iter().any(|Position { queue, seq }| match bookkeeping(|| queue.find(*seq)) {
+            Ok(OpStatus::InFlight(op)) => {
+                !op.clock.follows_any(|frontier, seq| frontier.may_be_stalled(seq, is_any_gate_shut))
             }
+            Ok(OpStatus::Finished) => true,
+            Ok(OpStatus::Unpublished) | Err(_) => false,
         })
     }
 

@@ -2,6 +2,9 @@
 //!
 //! An access is one record, however it overlaps others, so adding it takes logarithmic time. A record that a later one
 //! supersedes stays until the next sweep. That is harmless: whoever follows the later one follows it too.
+//!
+//! A search takes logarithmic time too, unless its range has the unsettled work of very many queues. It then visits each
+//! record that no earlier search has shown it to follow.
 
 mod search;
 #[cfg(all(test, not(gpu_stream_loom)))]
@@ -18,7 +21,6 @@ use std::{
     sync::Arc,
 };
 
-use search::PastAccess;
 use tree::{Key, Tree};
 
 use super::{Clock, HasFrontier, RangeSet};
@@ -72,14 +74,12 @@ pub(crate) struct History<Q> {
     len_when_swept: usize,
     /// How many records searches have visited one by one since the last sweep.
     search_cost: Cell<usize>,
-    /// Kept only once there are too many queues for the trees' summaries.
-    past_accesses: Vec<PastAccess>,
 }
 
 impl<Q> Default for History<Q> {
     fn default() -> Self {
         let trees = Default::default();
-        Self { trees, time: 0, len: 0, len_when_swept: 0, search_cost: Cell::new(0), past_accesses: Vec::new() }
+        Self { trees, time: 0, len: 0, len_when_swept: 0, search_cost: Cell::new(0) }
     }
 }
 
@@ -112,8 +112,9 @@ impl<Q: HasFrontier> History<Q> {
             }
             None => self.add_record(new, (queue, seq)),
         }
-        if self.search_cost.get() > 0 {
-            self.after_costly_search(new, (key.2, seq));
+        // The searches have cost as much as a sweep will, which may spare the next ones.
+        if self.search_cost.get() > 16 * self.len {
+            self.sweep();
         }
     }
 
@@ -144,16 +145,8 @@ impl<Q: HasFrontier> History<Q> {
         }
     }
 
-    #[inline(never)]
-    fn after_costly_search(&mut self, new: &NewAccess<'_>, position: (StreamId, u64)) {
-        self.remember(new, position);
-        // The searches have cost as much as a sweep will, which may spare the next ones.
-        if self.search_cost.get() > 16 * self.len {
-            self.sweep();
-        }
-    }
-
     /// Drops the records that have settled, or that later ones supersede.
+    #[inline(never)]
     fn sweep(&mut self) {
         let mut records = Vec::with_capacity(self.len);
         self.trees.iter_mut().for_each(|tree| tree.drain_into(&mut records));

@@ -4,69 +4,66 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     AccessRecord, History, KINDS, NewAccess, SMALL,
-    tree::{Node, Summary},
+    tree::{Follower, Node, Summary, Tree},
 };
 use crate::{
-    base::{Access, StreamId, overlap},
+    base::{Access, overlap},
     order::{HasFrontier, Position},
 };
 
-const MOST_PAST_ACCESSES: usize = 16;
-
-/// A recent access. Whoever follows it also follows each older record that it conflicted with.
-pub(super) struct PastAccess {
-    position: (StreamId, u64),
-    access: Access,
-    range: Range<usize>,
-    time: u64,
-}
-
-/// One search of one tree.
+/// One search of one tree. Its steps say whether they have shown that the access already follows all their records.
 struct Search<'a, Q, F> {
     history: &'a History<Q>,
-    kind: Access,
     new: &'a NewAccess<'a>,
-    queue: Option<&'a Arc<Q>>,
+    /// Where the access would be made; `None` is the host.
+    at: Option<(&'a Arc<Q>, u64)>,
     visit: F,
 }
 
-impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64)> Search<'_, Q, F> {
+impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
     #[inline]
     fn is_unsettled_elsewhere(&self, queue: &Arc<Q>, seq: u64) -> bool {
-        !self.queue.is_some_and(|own| Arc::ptr_eq(own, queue)) && !queue.frontier().has_settled(seq)
+        !self.at.is_some_and(|(own, _)| Arc::ptr_eq(own, queue)) && !queue.frontier().has_settled(seq)
     }
 
     #[inline]
-    fn report(&mut self, queue: &Arc<Q>, seq: u64) {
-        if self.is_unsettled_elsewhere(queue, seq) {
-            (self.visit)(queue, seq);
+    fn report(&mut self, queue: &Arc<Q>, seq: u64) -> bool {
+        if !self.is_unsettled_elsewhere(queue, seq) {
+            return true;
         }
+        let is_followed = self.new.clock.covers(queue.frontier().id, seq);
+        (self.visit)(queue, seq, is_followed);
+        is_followed
     }
 
     #[inline]
-    fn subtree(&mut self, node: &Node<Q>) {
+    fn subtree(&mut self, node: &Node<Q>) -> bool {
         match &node.summary.latest {
-            _ if node.summary.none_overlaps(&self.new.range) => {}
+            _ if node.summary.none_overlaps(&self.new.range) => false,
             Some(latest) if node.summary.all_overlap(&self.new.range) => {
-                latest.iter().for_each(|position| self.report(&position.queue, position.seq));
+                latest.iter().fold(true, |all, position| self.report(&position.queue, position.seq) && all)
             }
             _ => self.descend(node),
         }
     }
 
     #[inline(never)]
-    fn descend(&mut self, node: &Node<Q>) {
+    fn descend(&mut self, Node { record, summary, children, .. }: &Node<Q>) -> bool {
         // A small history is searched in full, so that the count of skipped waits is exact.
-        if self.history.len > SMALL && self.follows_all(&node.summary) {
-            return;
+        if self.history.len > SMALL && self.follows_all(summary) {
+            return true;
         }
-        if node.summary.all_overlap(&self.new.range) {
+        if summary.all_overlap(&self.new.range) {
             self.history.search_cost.set(self.history.search_cost.get() + 1);
         }
-        if overlap(&node.record.range, &self.new.range) {
-            self.report(&node.record.queue, node.record.seq);
+        let own = overlap(&record.range, &self.new.range) && self.report(&record.queue, record.seq);
+        let all = children.iter().filter_map(Tree::root).fold(own, |all, child| self.subtree(child) && all);
+        // Even if the access is refused, the queue's next operation has that position and follows as much.
+        let next = || self.at.map(|(queue, seq)| (queue.frontier().id, seq));
+        if all && let Some(position) = self.new.clock.equal_to().or_else(next) {
+            summary.follower.set(Some(Follower { position, newest: summary.newest }));
         }
-        node.children.iter().filter_map(|child| child.root()).for_each(|child| self.subtree(child));
+        all
     }
 
     fn follows_all(&self, summary: &Summary<Q>) -> bool {
@@ -76,11 +73,8 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64)> Search<'_, Q, F> {
                 !self.is_unsettled_elsewhere(&position.queue, position.seq)
                     || clock.covers(position.queue.frontier().id, position.seq)
             }),
-            None => self.history.past_accesses.iter().any(|past| {
-                past.access.conflicts_with(self.kind)
-                    && summary.newest < past.time
-                    && summary.all_overlap(&past.range)
-                    && clock.covers(past.position.0, past.position.1)
+            None => summary.follower.get().is_some_and(|Follower { position: (id, seq), newest }| {
+                newest == summary.newest && clock.covers(id, seq)
             }),
         }
     }
@@ -114,47 +108,43 @@ impl<Q: HasFrontier> History<Q> {
         }
     }
 
-    /// Visits unsettled positions of other queues that `new` conflicts with. Whoever follows those, and all that its
-    /// clock covers, follows every conflict.
+    /// Visits unsettled positions of other queues that `new` conflicts with, and says of each whether its clock covers
+    /// it. Whoever follows those, and all that the clock covers, follows every conflict.
     #[inline]
     pub(in crate::order) fn for_each_conflict(
         &self,
         new: &NewAccess<'_>,
-        queue: Option<&Arc<Q>>,
-        mut visit: impl FnMut(&Arc<Q>, u64),
+        at: Option<(&Arc<Q>, u64)>,
+        mut visit: impl FnMut(&Arc<Q>, u64, bool),
     ) {
         if !new.range.is_empty() {
             for kind in KINDS {
                 if let Some(root) = self.conflicting(kind, new.access) {
-                    Search { history: self, kind, new, queue, visit: &mut visit }.subtree(root);
+                    Search { history: self, new, at, visit: &mut visit }.subtree(root);
                 }
             }
         }
     }
 
-    /// The access that a race report names, with a run of elements on which it conflicts. It reads every record.
+    /// The access that a race report names, with a run of elements on which it conflicts.
     ///
     /// Of the conflicts that `new` does not follow, it is the newest on the highest element.
-    pub(in crate::order) fn racing_record(&self, new: &NewAccess<'_>) -> Option<(&AccessRecord<Q>, Range<usize>)> {
+    pub(in crate::order) fn racing_record<'a>(
+        &'a self,
+        new: &NewAccess<'_>,
+    ) -> Option<(&'a AccessRecord<Q>, Range<usize>)> {
         let mut racing = Vec::new();
-        self.for_each_record(|record| {
+        let mut consider = |record: &'a AccessRecord<Q>| {
             let is_followed =
                 record.queue.frontier().has_settled(record.seq) || new.clock.covers(record.queue_id, record.seq);
             if !is_followed && record.access.conflicts_with(new.access) && overlap(&record.range, &new.range) {
                 racing.push(record);
             }
-        });
+        };
+        self.trees.iter().for_each(|tree| tree.for_each_near(&new.range, &mut consider));
         let named = *racing.iter().max_by_key(|record| (record.range.end.min(new.range.end), record.time))?;
         let overwritten = racing.iter().filter(|record| record.access == Access::Write && record.time > named.time);
         let start = overwritten.map(|record| record.range.end).fold(named.range.start.max(new.range.start), usize::max);
         Some((named, start..named.range.end.min(new.range.end)))
-    }
-
-    /// Keeps the latest access of each kind for the most recent queues.
-    pub(super) fn remember(&mut self, new: &NewAccess<'_>, position: (StreamId, u64)) {
-        self.past_accesses.retain(|past| (past.position.0, past.access) != (position.0, new.access));
-        self.past_accesses.truncate(MOST_PAST_ACCESSES - 1);
-        let past = PastAccess { position, access: new.access, range: new.range.clone(), time: self.time };
-        self.past_accesses.insert(0, past);
     }
 }

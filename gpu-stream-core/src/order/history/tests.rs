@@ -46,8 +46,9 @@ impl TestQueue {
         access: Access,
     ) -> Vec<(StreamId, u64)> {
         let (new, mut hazards) = (self.new_access(range, access), Vec::new());
-        history.for_each_conflict(&new, Some(&self.handle), |queue, seq| hazards.push((queue.0.id, seq)));
-        hazards.retain(|(id, seq)| !self.clock.covers(*id, *seq));
+        history.for_each_conflict(&new, Some((&self.handle, self.seq + 1)), |queue, seq, is_followed| {
+            hazards.extend((!is_followed).then_some((queue.0.id, seq)));
+        });
         history.insert(&new, (&self.handle, self.seq + 1));
         self.seq += 1;
         self.clock.tick(&self.frontier, self.seq);
@@ -65,7 +66,7 @@ fn following_what_a_search_finds_follows_every_conflict_and_nothing_else() {
         let (len, width) = ([8, 100, 3000][seed as usize % 3], [3, 40, 300][seed as usize / 3 % 3]);
         let (mut history, mut queues) = (History::default(), Vec::from_iter((0..width).map(|_| TestQueue::new())));
         let mut all: Vec<Made> = Vec::new();
-        for _ in 0..500 {
+        for _ in 0..500 + 2 * width {
             let (start, access) = (rng.usize(..len), KINDS[rng.usize(..4) % 3]);
             let range = if rng.u8(..8) == 0 { 0..len } else { start..start + rng.usize(..=(len - start).min(12)) };
             let queue = &mut queues[rng.usize(..width)];
@@ -124,6 +125,64 @@ fn a_decoder_that_appends_on_a_new_queue_each_time_scales() {
             reader.clock.join(&writer.clock);
             assert!(reader.touch(history, 0..row + 1, Access::Read).is_empty());
         }
+    });
+}
+
+#[test]
+fn a_decoder_with_several_layers_in_one_buffer_and_a_new_queue_for_each_step_scales() {
+    assert_scales(|history, rows| {
+        let mut before = Clock::default();
+        for row in 0..rows {
+            let mut step = TestQueue::new();
+            step.clock.join(&before);
+            for layer in [0, rows, 2 * rows] {
+                assert!(step.touch(history, layer + row..layer + row + 1, Access::Write).is_empty());
+                assert!(step.touch(history, layer..layer + row + 1, Access::Read).is_empty());
+            }
+            before = step.clock;
+        }
+    });
+}
+
+#[test]
+fn many_readers_of_what_many_wrote_scale_if_all_wait_for_one_event() {
+    assert_scales(|history, count| {
+        let mut gather = TestQueue::new();
+        for shard in 0..count {
+            let mut writer = TestQueue::new();
+            writer.touch(history, shard..shard + 1, Access::Write);
+            gather.clock.join(&writer.clock);
+        }
+        gather.clock.tick(&gather.frontier, 1);
+        for _ in 0..count {
+            let mut reader = TestQueue::new();
+            reader.clock.join(&gather.clock);
+            assert!(reader.touch(history, 0..count, Access::Read).is_empty());
+        }
+    });
+}
+
+#[test]
+fn what_a_search_has_learnt_hides_no_later_write_and_helps_no_stranger() {
+    const COUNT: usize = 500;
+    let (mut history, mut gather) = (History::default(), TestQueue::new());
+    let mut writers = Vec::from_iter((0..COUNT).map(|_| TestQueue::new()));
+    for (shard, writer) in writers.iter_mut().enumerate() {
+        writer.touch(&mut history, shard..shard + 1, Access::Write);
+        gather.clock.join(&writer.clock);
+    }
+    assert!(gather.touch(&mut history, 0..COUNT, Access::Read).is_empty());
+    assert_eq!(TestQueue::new().touch(&mut history, 0..COUNT, Access::Read).len(), COUNT);
+    writers[7].touch(&mut history, 7..8, Access::Write);
+    assert_eq!(gather.touch(&mut history, 0..COUNT, Access::Read), [(writers[7].frontier.id, 2)]);
+}
+
+#[test]
+fn a_race_report_looks_only_near_its_range() {
+    assert_scales(|history, count| {
+        let (mut writer, other) = (TestQueue::new(), TestQueue::new());
+        (0..count).for_each(|at| _ = writer.touch(history, at..at + 1, Access::Write));
+        assert!((0..count).all(|at| history.racing_record(&other.new_access(at..at + 1, Access::Read)).is_some()));
     });
 }
 

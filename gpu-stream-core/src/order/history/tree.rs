@@ -3,7 +3,7 @@
 //! It is a treap, ordered by range and then by queue. Each subtree has a summary, with which a search can take or skip
 //! it whole. Nothing is removed from a tree: a sweep builds a new one.
 
-use std::{ops::Range, sync::Arc};
+use std::{cell::Cell, ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
@@ -11,7 +11,7 @@ use super::AccessRecord;
 use crate::{base::StreamId, order::Position};
 
 /// A summary lists at most this many queues, which bounds the cost of updating it.
-const MOST_QUEUES: usize = 16;
+const MOST_QUEUES: usize = 64;
 
 /// What the order of records goes by.
 pub(super) type Key = (usize, usize, StreamId);
@@ -26,6 +26,15 @@ pub(super) struct Summary<Q> {
     pub(super) newest: u64,
     /// Each queue's latest position; `None` if there are too many queues.
     pub(super) latest: Option<SmallVec<[Position<Q>; 1]>>,
+    /// What a search has learnt, for subtrees that have too many queues.
+    pub(super) follower: Cell<Option<Follower>>,
+}
+
+/// An operation that follows each unsettled record of a subtree, up to a time.
+#[derive(Clone, Copy)]
+pub(super) struct Follower {
+    pub(super) position: (StreamId, u64),
+    pub(super) newest: u64,
 }
 
 impl<Q> Summary<Q> {
@@ -38,6 +47,7 @@ impl<Q> Summary<Q> {
             least_end: end,
             newest: record.time,
             latest: Some([latest].into()),
+            follower: Cell::new(None),
         }
     }
 
@@ -163,6 +173,14 @@ impl<Q> Tree<Q> {
         }
         if order.is_le() {
             node.children[0].for_each_equal(range, budget, visit);
+        }
+    }
+
+    /// Visits the records that overlap `range`, and some others.
+    pub(super) fn for_each_near<'a>(&'a self, range: &Range<usize>, visit: &mut impl FnMut(&'a AccessRecord<Q>)) {
+        if let Some(node) = self.root().filter(|node| !node.summary.none_overlaps(range)) {
+            visit(&node.record);
+            node.children.iter().for_each(|child| child.for_each_near(range, visit));
         }
     }
 
