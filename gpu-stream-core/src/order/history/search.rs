@@ -41,7 +41,9 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
         match &node.summary.latest {
             _ if node.summary.none_overlaps(&self.new.range) => false,
             Some(latest) if node.summary.all_overlap(&self.new.range) => {
-                latest.iter().fold(true, |all, position| self.report(&position.queue, position.seq) && all)
+                let mut all = true;
+                latest.iter().for_each(|position| all &= self.report(&position.queue, position.seq));
+                all
             }
             _ => self.descend(node),
         }
@@ -56,8 +58,8 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
         if summary.all_overlap(&self.new.range) {
             self.history.search_cost.set(self.history.search_cost.get() + 1);
         }
-        let own = overlap(&record.range, &self.new.range) && self.report(&record.queue, record.seq);
-        let all = children.iter().filter_map(Tree::root).fold(own, |all, child| self.subtree(child) && all);
+        let mut all = overlap(&record.range, &self.new.range) && self.report(&record.queue, record.seq);
+        children.iter().filter_map(Tree::root).for_each(|child| all &= self.subtree(child));
         // Even if the access is refused, the queue's next operation has that position and follows as much.
         let next = || self.at.map(|(queue, seq)| (queue.frontier().id, seq));
         if all && let Some(position) = self.new.clock.equal_to().or_else(next) {
