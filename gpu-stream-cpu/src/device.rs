@@ -13,7 +13,7 @@ use std::{
 
 use gpu_stream_core::{
     Error, PriorityRange, Result, StreamId,
-    backend::{DeviceInfo, Process, is_bookkeeping},
+    backend::{DeviceInfo, Process, note_fault},
 };
 
 use crate::{EmulatorOptions, injection::Injection, lock, memory::Memory, runner::StreamState, schedule::Scheduler};
@@ -35,7 +35,7 @@ pub(crate) struct DeviceState {
     raised: AtomicBool,
     /// All work has stopped too, so calls report the fault.
     shown: AtomicBool,
-    was_returned: AtomicBool,
+    was_returned: Arc<AtomicBool>,
     process: Process,
     /// How many gates of the whole emulator are shut and have been held at.
     pub(crate) shut_gates: Arc<AtomicUsize>,
@@ -67,7 +67,7 @@ impl DeviceState {
             cause: OnceLock::new(),
             raised: AtomicBool::new(false),
             shown: AtomicBool::new(false),
-            was_returned: AtomicBool::new(false),
+            was_returned: Arc::default(),
             process: Process::current(),
             shut_gates: shut_gates.clone(),
             running: AtomicUsize::new(0),
@@ -85,7 +85,7 @@ impl DeviceState {
 
     #[cold]
     fn returned(&self, cause: &str) -> Error {
-        self.was_returned.fetch_or(!is_bookkeeping(), SeqCst);
+        note_fault(&self.was_returned);
         Error::Fault { cause: cause.to_owned() }
     }
 

@@ -13,9 +13,7 @@ pub use stepper::{DeviceAudit, Stepper};
 
 use std::sync::Arc;
 
-pub use crate::base::{
-    AccessSet, Backoff, Process, as_kernel_body, contain, is_bookkeeping, permit_blocking, poll_until,
-};
+pub use crate::base::{AccessSet, Backoff, Process, as_kernel_body, contain, note_fault, permit_blocking, poll_until};
 use crate::{
     base::{Access, Grid, PriorityRange, Result, StreamOptions},
     traits::{Event, EventKind, Stream},

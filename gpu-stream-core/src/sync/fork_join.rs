@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::{
-    base::{Error, Result, locks::Mutex},
+    base::{Error, Result, Withheld, locks::Mutex, withhold},
     traits::{EventKind, Stream, stream_sync},
 };
 
@@ -37,7 +37,7 @@ pub struct AuxStream<S: Stream> {
     primary: S,
     second: Option<SecondStream<S>>,
     /// The failure of a join in a guard's drop, which the next fork or join returns.
-    unreported: Mutex<Option<Error>>,
+    unreported: Mutex<Option<(Error, Withheld)>>,
 }
 
 /// With an event for each direction, two threads that fork and join at once can only add order.
@@ -98,7 +98,9 @@ impl<S: Stream> AuxStream<S> {
     }
 
     fn report(&self) -> Result<()> {
-        self.unreported.lock().take().map_or(Ok(()), Err)
+        let Some((error, faults)) = self.unreported.lock().take() else { return Ok(()) };
+        faults.hand_over();
+        Err(error)
     }
 }
 
@@ -126,9 +128,9 @@ impl<S: Stream> Deref for Fork<'_, S> {
 
 impl<S: Stream> Drop for Fork<'_, S> {
     fn drop(&mut self) {
-        if let Err(error) = self.0.join() {
+        if let (Err(error), faults) = withhold(|| self.0.join()) {
             tracing::warn!(%error, "the join at the end of a fork's scope failed");
-            *self.0.unreported.lock() = Some(error);
+            *self.0.unreported.lock() = Some((error, faults));
         }
     }
 }

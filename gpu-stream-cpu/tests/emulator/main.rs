@@ -3,6 +3,7 @@
 mod devices;
 mod explore;
 mod injection;
+mod kept_faults;
 mod parallel;
 mod rayon_kernels;
 mod reentry;

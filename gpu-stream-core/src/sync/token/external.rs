@@ -4,9 +4,9 @@ use std::thread::ThreadId;
 
 use crate::{
     base::{
-        Result, UserCode, contain, contain_and_warn,
+        Result, UserCode, Withheld, contain, contain_and_warn,
         locks::{Mutex, thread},
-        poll_until,
+        poll_until, withhold,
     },
     traits::{Event, SyncToken},
 };
@@ -16,7 +16,7 @@ enum ExternalState {
     /// This thread has taken the token out, to call it under no lock.
     Polling(ThreadId),
     /// The token has been synchronized and dropped.
-    Done(Result<()>),
+    Done(Result<()>, Withheld),
 }
 
 /// One thread at a time calls the user's token, as an MPI request demands.
@@ -28,17 +28,18 @@ impl ExternalToken {
     }
 
     fn poll(&self, token: Box<dyn SyncToken>) -> Result<bool> {
-        let polled = contain(|| match token.is_done() {
+        let ask = || match token.is_done() {
             Ok(false) => Ok(false),
             // Only a synchronize promises that the token has released what it holds.
             polled => polled.and(token.synchronize()).map(|()| true),
-        });
-        let polled = polled.and_then(|polled| polled);
+        };
+        let (polled, faults) = withhold(|| contain(ask).and_then(|polled| polled));
         let next = if matches!(polled, Ok(false)) {
             ExternalState::Pending(token)
         } else {
             contain_and_warn("the drop of a wrapped token", || drop(token));
-            ExternalState::Done(polled.clone().map(drop))
+            faults.hand_over();
+            ExternalState::Done(polled.clone().map(drop), faults)
         };
         *self.0.lock() = next;
         polled
@@ -51,7 +52,10 @@ impl Event for ExternalToken {
         loop {
             let mut state = self.0.lock();
             match &*state {
-                ExternalState::Done(outcome) => return outcome.clone().map(|()| true),
+                ExternalState::Done(outcome, faults) => {
+                    faults.hand_over();
+                    return outcome.clone().map(|()| true);
+                }
                 ExternalState::Polling(thread) if *thread == this_thread => return Ok(false),
                 // The other thread's poll does not block, but its answer may be older than this call.
                 ExternalState::Polling(_) => drop(state),

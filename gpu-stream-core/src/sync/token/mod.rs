@@ -214,12 +214,10 @@ impl Token {
 
     /// Hands the outcome to the program, which has then observed the work.
     fn report(&self, outcome: Result<()>) -> Result<()> {
-        match outcome {
-            // A later fault is not this token's news.
-            Ok(()) => bookkeeping(|| self.core.observe()),
-            Err(_) => self.core.observe(),
-        }
-        outcome
+        // A fault that is not the outcome is not this token's news.
+        bookkeeping(|| self.core.observe());
+        // Its failure was met in bookkeeping. Asked again, the backend learns that the program has it.
+        outcome.inspect_err(|_| _ = self.core.failed_work().map(|work| work.peek()))
     }
 
     fn report_synchronized(&self, outcome: Result<()>) -> Result<()> {

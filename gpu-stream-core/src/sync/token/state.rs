@@ -41,6 +41,8 @@ struct TokenState {
     finished: VecDeque<Work>,
     /// The first failure among those.
     outcome: Result<()>,
+    /// The work whose failure that is.
+    failed_work: Option<Work>,
     phase: Phase,
     held: HeldResources,
     /// It is to finish unasked.
@@ -69,6 +71,7 @@ impl TokenCore {
             pending: works,
             finished: VecDeque::new(),
             outcome,
+            failed_work: None,
             phase: Phase::Working,
             held,
             is_watched: false,
@@ -82,16 +85,19 @@ impl TokenCore {
         let [parent, child] = [parent, child].map(|core| {
             let mut state = core.lock_unless_releasing();
             (state.is_watched, state.phase) = (false, Phase::Done);
-            let parts =
-                (take(&mut state.pending), take(&mut state.finished), take(&mut state.held), state.outcome.clone());
+            let outcome = (state.outcome.clone(), state.failed_work.take());
+            let parts = (take(&mut state.pending), take(&mut state.finished), take(&mut state.held), outcome);
             let waker = state.waker.take();
             drop((state, waker));
             parts
         });
         let held = parent.2.followed_by(child.2);
         let has_lease = !held.leases.is_empty();
-        let merged = Self::new(concat(parent.0, child.0), held, parent.3.and(child.3));
-        merged.0.lock().finished = concat(parent.1, child.1);
+        let (outcome, failed_work) = if parent.3.0.is_err() { parent.3 } else { child.3 };
+        let merged = Self::new(concat(parent.0, child.0), held, outcome);
+        let mut state = merged.0.lock();
+        (state.finished, state.failed_work) = (concat(parent.1, child.1), failed_work);
+        drop(state);
         if has_lease {
             merged.watch();
         }
@@ -133,8 +139,8 @@ impl TokenCore {
         if state.pending.front().is_some_and(|first| first.is(work)) {
             let first = state.pending.pop_front();
             state.finished.extend(first);
-            if state.outcome.is_ok() {
-                state.outcome = outcome;
+            if state.outcome.is_ok() && outcome.is_err() {
+                (state.outcome, state.failed_work) = (outcome, Some(work.clone()));
             }
         }
     }
@@ -153,6 +159,10 @@ impl TokenCore {
     /// The first failure among the works that have finished.
     pub(super) fn outcome_so_far(&self) -> Result<()> {
         self.0.lock().outcome.clone()
+    }
+
+    pub(super) fn failed_work(&self) -> Option<Work> {
+        self.0.lock().failed_work.clone()
     }
 
     /// The work that finished last, if any has failed.

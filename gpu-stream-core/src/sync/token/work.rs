@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::Ordering};
 
 use super::HostTask;
 use crate::{
-    base::{Awaited, Result, UserCode, contain_and_warn},
+    base::{Awaited, Result, UserCode, bookkeeping, contain_and_warn},
     sync::reactor::{CompletionList, NextPoll, ReactorCore, WaitTimer},
     traits::Event,
 };
@@ -100,7 +100,7 @@ impl Work {
             Self::Polled { event, list, .. } => {
                 let mut polled = Ok(false);
                 list.reactor.block(CALL, list.awaited, || {
-                    polled = event.peek();
+                    polled = bookkeeping(|| event.peek());
                     Ok(!matches!(polled, Ok(false)))
                 })?;
                 Ok(polled.map(drop))
