@@ -10,6 +10,7 @@ mod grid;
 pub(crate) mod locks;
 #[cfg(gpu_stream_loom)]
 mod loom_spin_lock;
+mod nesting;
 mod place;
 mod process;
 mod race;
@@ -29,6 +30,7 @@ pub(crate) use bookkeeping::{Withheld, bookkeeping, withhold};
 pub use error::{Error, LayoutProblem, Refused, Result, TimingProblem};
 pub use gpu_code::GpuCode;
 pub use grid::Grid;
+pub(crate) use nesting::limit_nesting;
 pub use place::Place;
 pub use process::Process;
 pub use race::{Hazard, Race, RaceSide};

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Instant};
 
 use super::ReactorCore;
-use crate::base::{Result, UserCode, contain, contain_and_warn, locks::Mutex};
+use crate::base::{Result, UserCode, contain, contain_and_warn, limit_nesting, locks::Mutex};
 
 /// Stays open until all its handles are dropped and every stream has passed its fences.
 ///
@@ -89,13 +89,16 @@ impl Drop for JobCore {
         let (outcome, on_close, reactor) =
             (state.outcome.clone().map(|()| times), state.on_close.take(), state.reactor.take());
         drop(state);
-        let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
-        match reactor {
-            Some(reactor) => contain(close).unwrap_or_else(|error| reactor.panics.report(error)),
-            // In a callback the panic is the reactor's to report, unless that would be a second one.
-            None if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() => close(),
-            None => contain_and_warn("a job's callback", close),
-        }
+        // The callback may own another job, and so on.
+        limit_nesting(move || {
+            let close = || on_close.into_iter().for_each(|on_close| on_close(outcome.clone()));
+            match reactor {
+                Some(reactor) => contain(close).unwrap_or_else(|error| reactor.panics.report(error)),
+                // In a callback the panic is the reactor's to report, unless that would be a second one.
+                None if UserCode::running() == Some(UserCode::Callback) && !std::thread::panicking() => close(),
+                None => contain_and_warn("a job's callback", close),
+            }
+        });
     }
 }
 

@@ -1,5 +1,6 @@
 //! What only the emulator offers: schedules, reports, injected failures and the tripwire.
 
+mod chains;
 mod devices;
 mod explore;
 mod injection;

@@ -3,15 +3,15 @@
 //! The works finish in order, then what the token holds is released, and only then is there an outcome. The
 //! waker is stored and the phase is read under one lock, so a wake-up cannot fall between the two.
 
-use std::{cell::RefCell, collections::VecDeque, mem::take, sync::Arc, task::Waker};
+use std::{collections::VecDeque, mem::take, sync::Arc, task::Waker};
 
 use super::{
     Work,
     held::{HeldResources, concat},
 };
 use crate::base::{
-    Result, UserCode, bookkeeping, contain_and_warn,
-    locks::{Mutex, MutexGuard, thread, thread_local},
+    Result, UserCode, bookkeeping, contain_and_warn, limit_nesting,
+    locks::{Mutex, MutexGuard, thread},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,12 +57,6 @@ impl TokenState {
     fn vouched_work(&self, held: &HeldResources) -> Vec<Work> {
         self.finished.iter().take_while(|_| self.outcome.is_ok() && !held.leases.is_empty()).cloned().collect()
     }
-}
-
-thread_local! {
-    /// Tokens that were dropped while this thread was dealing with another dropped one.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
-    static DROPPED: RefCell<Option<VecDeque<Arc<TokenCore>>>> = RefCell::new(None);
 }
 
 impl TokenCore {
@@ -266,23 +260,9 @@ impl TokenCore {
         }
     }
 
-    /// The handle is gone. What it holds may be another token, and so on, so they are dealt with in a loop.
+    /// The handle is gone. What it holds may be another token, and so on.
     pub(super) fn watch_after_drop(self: &Arc<Self>) {
-        let is_first = DROPPED.try_with(|dropped| {
-            let mut dropped = dropped.borrow_mut();
-            let is_first = dropped.is_none();
-            dropped.get_or_insert_default().push_back(self.clone());
-            is_first
-        });
-        match is_first {
-            Ok(true) => {
-                let next = || DROPPED.with(|dropped| dropped.borrow_mut().as_mut()?.pop_front());
-                std::iter::from_fn(next).for_each(|core| contain_and_warn("a token's event", || core.watch()));
-                DROPPED.with(RefCell::take);
-            }
-            Ok(false) => {}
-            // The thread is ending.
-            Err(_) => self.watch(),
-        }
+        let core = self.clone();
+        limit_nesting(move || contain_and_warn("a token's event", || core.watch()));
     }
 }
