@@ -224,6 +224,27 @@ fn gathering_tokens_that_hold_leases() {
 }
 
 #[test]
+fn gathering_tokens_whose_leases_go_back_meanwhile() {
+    let sides: [fn(Token, Token) -> Token; 2] = [|all, new| all.with_child(new), |all, new| new.with_child(all)];
+    for gather in sides {
+        assert_linear(Waits::Strict, |bench, children| {
+            let (mut x, pool) = (bench.ready(1)?, FixedPool::new([()], bench.device.reactor()));
+            bench.cost(|| {
+                let mut all = Token::finished(Ok(()));
+                for _ in 0..children {
+                    let lease = pool.acquire()?;
+                    let new = bench.queue.fill(&mut x, 1).and_then(|()| bench.queue.token())?;
+                    new.hold_lease(lease);
+                    all = gather(all, new);
+                    bench.probe.finish();
+                }
+                all.synchronize()
+            })
+        });
+    }
+}
+
+#[test]
 fn guards_on_many_parts_of_one_buffer() {
     assert_linear(Waits::Auto, |bench, parts| {
         let mut pinned = bench.device.pinned::<u32>(parts)?;

@@ -2,7 +2,9 @@
 
 use std::sync::mpsc;
 
-use gpu_stream_core::{Completions, Job, Result, Token};
+use gpu_stream_core::{Completions, Device, Error, FixedPool, Job, Pool, Result, SyncToken, Token, Waits};
+
+use gpu_stream_cpu::Emulator;
 
 use crate::support::{Log, device, schedules, threads};
 
@@ -71,4 +73,45 @@ fn a_job_that_another_drops_has_closed_when_that_drop_returns() {
         theirs.note(closed.try_recv().is_ok());
     }));
     assert_eq!(log.entries(), ["true"]);
+}
+
+#[test]
+fn a_gathering_token_passes_on_work_that_earlier_leases_vouched_for() -> Result<()> {
+    let ends: [fn(Token, &FixedPool<()>) -> Result<()>; 2] = [
+        |all, _| all.synchronize(),
+        |all, last| {
+            all.hold_lease(last.acquire()?);
+            last.acquire().map(drop)
+        },
+    ];
+    for end in ends {
+        let device = Device::new(Emulator::new(threads(2))?.open(0)?, Waits::Strict);
+        let (writer, other) = (device.queue("writer")?, device.queue("other")?);
+        let (mut x, unused) = (writer.zeros::<u8>(1)?, FixedPool::new(0..LINKS, device.reactor()));
+        let mut all = writer.token()?;
+        // No item is lent twice, so nothing is observed on the way.
+        for _ in 0..LINKS {
+            all = all.with_child(other.token()?);
+            all.hold_lease(unused.acquire()?);
+            device.reactor().synchronize()?;
+        }
+        assert!(matches!(other.fill(&mut x, 1), Err(Error::Race(_))));
+        end(all, &FixedPool::new([()], device.reactor()))?;
+        other.fill(&mut x, 1)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gathering_token_that_nobody_observes_is_dropped_without_recursion() -> Result<()> {
+    let device = device(threads(2));
+    let pool = device.queue_pool(1, "worker")?;
+    let mut all = Token::finished(Ok(()));
+    for _ in 0..LINKS {
+        let worker = pool.acquire()?;
+        all = all.with_child(worker.token()?);
+        all.hold_lease(worker);
+    }
+    drop((all, pool));
+    device.reactor().synchronize()
 }

@@ -1,16 +1,10 @@
 //! What a token keeps until its work is done.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{collections::VecDeque, sync::Arc};
 
-use super::Work;
+use super::finished::SharedWorks;
 use crate::{
-    base::{UserCode, bookkeeping, contain_and_warn},
+    base::{UserCode, contain_and_warn},
     traits::{FinishedWork, Lease},
 };
 
@@ -23,21 +17,6 @@ pub(super) trait HeldLease: Send {
 impl<T: Send + 'static> HeldLease for Lease<T> {
     fn give_back(self: Box<Self>, finished: Arc<dyn FinishedWork>) {
         self.give_back_after(finished);
-    }
-}
-
-/// The work of one token. All its leases share it, and the first to be lent again observes it.
-struct FinishedWorks {
-    works: Vec<Work>,
-    is_observed: AtomicBool,
-}
-
-impl FinishedWork for FinishedWorks {
-    fn observe(&self) {
-        if !self.is_observed.load(Ordering::Acquire) {
-            bookkeeping(|| self.works.iter().for_each(Work::observe));
-            self.is_observed.store(true, Ordering::Release);
-        }
     }
 }
 
@@ -78,16 +57,18 @@ impl HeldResources {
     }
 
     /// Guards, then values, then leases, each newest first. A drop that panics does not stop the rest.
-    pub(super) fn release(self, finished: Vec<Work>) {
+    pub(super) fn release(self, vouched: Option<Arc<SharedWorks>>) {
         fn contained(release: impl FnOnce()) {
             contain_and_warn("the drop of a token's value", || UserCode::Callback.run(release));
         }
         for held in self.guards.into_iter().rev().chain(self.values.into_iter().rev()) {
             contained(|| drop(held));
         }
-        if !self.leases.is_empty() {
-            let finished = Arc::new(FinishedWorks { works: finished, is_observed: AtomicBool::new(false) });
-            self.leases.into_iter().rev().for_each(|lease| contained(|| lease.give_back(finished.clone())));
+        for lease in self.leases.into_iter().rev() {
+            contained(|| match &vouched {
+                Some(works) => lease.give_back(works.clone()),
+                None => drop(lease),
+            });
         }
     }
 }

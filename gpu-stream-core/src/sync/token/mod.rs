@@ -1,6 +1,7 @@
 //! Handles to running work.
 
 mod external;
+mod finished;
 mod held;
 mod host_task;
 mod state;

@@ -7,6 +7,7 @@ use std::{collections::VecDeque, mem::take, sync::Arc, task::Waker};
 
 use super::{
     Work,
+    finished::{Finished, SharedWorks},
     held::{HeldResources, concat},
 };
 use crate::base::{
@@ -38,7 +39,7 @@ struct TokenState {
     /// The works that have no outcome yet.
     pending: VecDeque<Work>,
     /// The works that have one, until the program has observed them.
-    finished: VecDeque<Work>,
+    finished: Finished,
     /// The first failure among those.
     outcome: Result<()>,
     /// The work whose failure that is.
@@ -54,8 +55,8 @@ struct TokenState {
 
 impl TokenState {
     /// The work that a lease which goes back now vouches for.
-    fn vouched_work(&self, held: &HeldResources) -> Vec<Work> {
-        self.finished.iter().take_while(|_| self.outcome.is_ok() && !held.leases.is_empty()).cloned().collect()
+    fn vouched_work(&mut self, held: &HeldResources) -> Option<Arc<SharedWorks>> {
+        (self.outcome.is_ok() && !held.leases.is_empty()).then(|| self.finished.share())
     }
 }
 
@@ -63,7 +64,7 @@ impl TokenCore {
     pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
         Arc::new(Self(Mutex::new(TokenState {
             pending: works,
-            finished: VecDeque::new(),
+            finished: Finished::default(),
             outcome,
             failed_work: None,
             phase: Phase::Working,
@@ -90,7 +91,7 @@ impl TokenCore {
         let (outcome, failed_work) = if parent.3.0.is_err() { parent.3 } else { child.3 };
         let merged = Self::new(concat(parent.0, child.0), held, outcome);
         let mut state = merged.0.lock();
-        (state.finished, state.failed_work) = (concat(parent.1, child.1), failed_work);
+        (state.finished, state.failed_work) = (parent.1.followed_by(child.1), failed_work);
         drop(state);
         if has_lease {
             merged.watch();
@@ -131,8 +132,7 @@ impl TokenCore {
     pub(super) fn note_outcome(&self, work: &Work, outcome: Result<()>) {
         let mut state = self.0.lock();
         if state.pending.front().is_some_and(|first| first.is(work)) {
-            let first = state.pending.pop_front();
-            state.finished.extend(first);
+            state.pending.pop_front().into_iter().for_each(|first| state.finished.push(first));
             if state.outcome.is_ok() && outcome.is_err() {
                 (state.outcome, state.failed_work) = (outcome, Some(work.clone()));
             }
@@ -162,15 +162,15 @@ impl TokenCore {
     /// The work that finished last, if any has failed.
     pub(super) fn last_before_failure(&self) -> Option<Work> {
         let state = self.0.lock();
-        state.finished.back().filter(|_| state.outcome.is_err()).cloned()
+        state.finished.last().filter(|_| state.outcome.is_err()).cloned()
     }
 
     /// Tells the streams that the program knows the work to be finished. Call it only when the token is done.
     pub(super) fn observe(&self) {
         // They stay until they are observed, so that another thread which learns the outcome does not skip that.
         let finished = self.0.lock().finished.clone();
-        finished.iter().for_each(Work::observe);
-        self.0.lock().finished.clear();
+        finished.observe();
+        self.0.lock().finished = Finished::default();
     }
 
     /// Goes as far as it can without blocking.
