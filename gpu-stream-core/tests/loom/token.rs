@@ -73,6 +73,17 @@ fn a_token_that_is_cancelled_as_it_completes_returns_its_lease() {
 }
 
 #[test]
+fn a_token_that_is_merged_as_it_releases_holds_back_its_parent() {
+    model(|| {
+        let (pool, child) = (FixedPool::new([()], &Reactor::default()), Token::spawn(|| Ok(())).unwrap());
+        let drops = keep_counted(&child);
+        child.hold_lease(pool.try_acquire().unwrap().unwrap());
+        block_on(Token::finished(Ok(())).with_child(child)).unwrap();
+        assert_eq!((drops.load(SeqCst), pool.available()), (1, 1));
+    });
+}
+
+#[test]
 fn no_thread_sees_a_token_done_before_its_values_are_released() {
     model(|| {
         let token = Arc::new(Token::finished(Ok(())));

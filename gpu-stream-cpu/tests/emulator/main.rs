@@ -11,6 +11,7 @@ mod reentry;
 mod replays;
 mod seeded;
 mod short_memory;
+mod slow_code;
 mod support;
 mod tripwire;
 mod verdicts;

@@ -24,8 +24,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Drive {
-    /// One thread for the callbacks of all streams, and one for their tokens. Each starts on need, and exits when it has
-    /// nothing to watch.
+    /// One thread each for the callbacks of all streams, their tokens, what those keep, and wrapped tokens. Each starts on
+    /// need, and exits when it has nothing to watch.
     #[default]
     Worker,
     /// The program's own loop, through [`Reactor::reap`], and calls that block on a pool or on callbacks.
@@ -96,8 +96,7 @@ struct ReactorHandle(Arc<ReactorCore>);
 
 impl Drop for ReactorHandle {
     fn drop(&mut self) {
-        self.0.tokens.switch_to_thread();
-        self.0.callbacks.switch_to_thread();
+        self.0.workers().for_each(|worker| worker.switch_to_thread());
     }
 }
 
@@ -135,7 +134,7 @@ impl Reactor {
 
     /// Whether a worker's thread exists now.
     pub fn has_thread(&self) -> bool {
-        self.core().callbacks.has_thread() || self.core().tokens.has_thread()
+        self.core().workers().any(|worker| worker.has_thread())
     }
 
     /// Finishes ready entries of all streams in turn, on this thread, and never waits for one.

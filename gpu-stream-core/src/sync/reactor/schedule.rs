@@ -62,6 +62,11 @@ impl ScheduleHooks {
         Self { stepper: self.stepper.clone(), is_in_turn: false.into() }
     }
 
+    /// Whether workers may run side by side. A schedule runs one thing at a time.
+    pub(super) fn allows_overlap(&self) -> bool {
+        !self.is_host_driven()
+    }
+
     /// Whether work runs only while the host waits or polls.
     fn is_host_driven(&self) -> bool {
         self.stepper.is_some()

@@ -20,19 +20,23 @@ use crate::{
 
 type FaultCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
-/// What a reactor's handles, tokens and pools share: its three workers, and the ways to wait.
+/// What a reactor's handles, tokens and pools share: its workers, and the ways to wait.
 pub(crate) struct ReactorCore {
     pub(super) options: ReactorOptions,
-    /// Runs callbacks, and drops the values that tokens kept. That is the user's code, which may take long.
+    /// Runs callbacks.
     pub(super) callbacks: Arc<Worker>,
     /// Wakes futures, and returns leases.
     pub(super) tokens: Arc<Worker>,
+    /// Drops the values that tokens kept, and then returns their leases. It is `callbacks` if the two cannot overlap.
+    releases: Arc<Worker>,
+    /// Does the job of `tokens` for those of the user's own. It is `tokens` if the two cannot overlap.
+    external: Arc<Worker>,
     /// Runs host steps, and watches for a fault while a lease is awaited.
     pub(super) background: Arc<Worker>,
-    /// The entries of `callbacks` and `tokens` together.
+    /// The entries of all workers but `background`.
     pending: Arc<AtomicUsize>,
-    /// On `callbacks`, for the values of finished tokens.
-    releases: Arc<CompletionList>,
+    /// The one list of `releases`.
+    release_list: Arc<CompletionList>,
     pub(crate) panics: Arc<Panics>,
     pub(super) schedule: ScheduleHooks,
     /// `None` if the reactor belongs to no device.
@@ -77,17 +81,27 @@ impl ReactorCore {
         let (pending, panics) = (Arc::default(), Arc::default());
         let worker = |role, options, total| Worker::new(role, options, schedule.for_worker(), total, &panics);
         let callbacks = worker(("gpu-stream", WhenEmpty::Spin), options.clone(), &pending);
+        // A future polls by itself at first, so its next entry is never just about to come.
+        let tokens = worker(("gpu-stream-wake", WhenEmpty::Sleep), options.clone(), &pending);
+        // The user's code may take long, so each kind has a thread. One who drives by hand runs all kinds in turn.
+        let [releases, external] = if options.drive == Drive::Worker && schedule.allows_overlap() {
+            ["gpu-stream-keep", "gpu-stream-wrap"]
+                .map(|name| worker((name, WhenEmpty::Sleep), options.clone(), &pending))
+        } else {
+            [callbacks.clone(), tokens.clone()]
+        };
         Arc::new(Self {
-            // A future polls by itself at first, so its next entry is never just about to come.
-            tokens: worker(("gpu-stream-wake", WhenEmpty::Sleep), options.clone(), &pending),
             // A stream is stalled until its host step has run, so that cannot be left to the program's loop.
             background: worker(
                 ("gpu-stream-step", WhenEmpty::Spin),
                 options.clone().drive(Drive::Worker),
                 &Arc::default(),
             ),
-            releases: CompletionList::new(&callbacks),
+            release_list: CompletionList::new(&releases),
             callbacks,
+            tokens,
+            releases,
+            external,
             pending,
             panics,
             schedule,
@@ -108,10 +122,21 @@ impl ReactorCore {
         CompletionList::new(&self.tokens)
     }
 
-    /// Runs the user's code where it holds up no token. For the actions of token lists.
-    pub(in crate::sync) fn run_as_callback(&self, code: impl FnOnce() + Send + 'static) {
+    pub(in crate::sync) fn new_external_list(&self) -> Arc<CompletionList> {
+        CompletionList::new(&self.external)
+    }
+
+    /// The workers whose entries count as the reactor's work.
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        let apart = !Arc::ptr_eq(&self.releases, &self.callbacks);
+        let extra = [&self.external, &self.releases].into_iter().filter(move |_| apart);
+        [&self.tokens].into_iter().chain(extra).chain([&self.callbacks])
+    }
+
+    /// Runs the user's drops where they hold up no future and no callback. For the actions of token lists.
+    pub(in crate::sync) fn run_release(&self, code: impl FnOnce() + Send + 'static) {
         match self.options.drive {
-            Drive::Worker => self.releases.push(Arc::new(FinishedEvent(Ok(()))), |_| code()),
+            Drive::Worker => self.release_list.push(Arc::new(FinishedEvent(Ok(()))), |_| code()),
             Drive::Manual => code(),
         }
     }
@@ -126,8 +151,14 @@ impl ReactorCore {
 
     /// Gives each list of tokens or callbacks a turn on this thread, until `deadline`. Says whether any entry finished.
     pub(super) fn finish_ready(&self, deadline: Option<Instant>) -> bool {
-        let has_progressed = self.tokens.poll_lists(deadline);
-        (has_progressed && has_passed(deadline)) || (self.callbacks.poll_lists(deadline) | has_progressed)
+        let mut has_progressed = false;
+        for worker in self.workers() {
+            has_progressed |= worker.poll_lists(deadline);
+            if has_progressed && has_passed(deadline) {
+                break;
+            }
+        }
+        has_progressed
     }
 
     /// A list that is served whatever the drive, and whose entries do not count as the reactor's work.
@@ -228,8 +259,7 @@ impl ReactorCore {
         let has_finished_any = match self.options.drive {
             _ if UserCode::running().is_some() => false,
             Drive::Worker => self.finish_as_scheduled(has_stepped).unwrap_or_else(|| {
-                let mut without_thread =
-                    [&self.tokens, &self.callbacks].into_iter().filter(|worker| !worker.has_thread());
+                let mut without_thread = self.workers().filter(|worker| worker.has_work() && !worker.has_thread());
                 needs_entries && without_thread.any(|worker| worker.poll_lists(None))
             }),
             Drive::Manual => needs_entries && self.finish_ready(None),

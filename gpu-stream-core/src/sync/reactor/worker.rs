@@ -55,7 +55,7 @@ pub(super) struct Worker {
     pub(super) schedule: ScheduleHooks,
     /// Entries whose action has not returned.
     pending: AtomicUsize,
-    /// Counts them too. Two workers share one, so that an entry which one passes to the other is never missed.
+    /// Counts them too. Workers share one, so that an entry which one passes to another is never missed.
     total: Arc<AtomicUsize>,
     panics: Arc<Panics>,
     state: Mutex<WorkerState>,

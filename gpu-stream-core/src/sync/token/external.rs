@@ -15,6 +15,8 @@ enum ExternalState {
     Pending(Box<dyn SyncToken>),
     /// This thread has taken the token out, to call it under no lock.
     Polling(ThreadId),
+    /// A thread is synchronizing and dropping the token, which may take long.
+    Releasing,
     /// The token has been synchronized and dropped.
     Done(Result<()>, Withheld),
 }
@@ -30,8 +32,11 @@ impl ExternalToken {
     fn poll(&self, token: Box<dyn SyncToken>) -> Result<bool> {
         let ask = || match token.is_done() {
             Ok(false) => Ok(false),
-            // Only a synchronize promises that the token has released what it holds.
-            polled => polled.and(token.synchronize()).map(|()| true),
+            polled => {
+                *self.0.lock() = ExternalState::Releasing;
+                // Only a synchronize promises that the token has released what it holds.
+                polled.and(token.synchronize()).map(|()| true)
+            }
         };
         let (polled, faults) = withhold(|| contain(ask).and_then(|polled| polled));
         let next = if matches!(polled, Ok(false)) {
@@ -57,6 +62,7 @@ impl Event for ExternalToken {
                     return outcome.clone().map(|()| true);
                 }
                 ExternalState::Polling(thread) if *thread == this_thread => return Ok(false),
+                ExternalState::Releasing => return Ok(false),
                 // The other thread's poll does not block, but its answer may be older than this call.
                 ExternalState::Polling(_) => drop(state),
                 ExternalState::Pending(_) => {

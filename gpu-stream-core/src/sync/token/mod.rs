@@ -24,7 +24,7 @@ pub(crate) use host_task::HostTask;
 use state::{Progress, TokenCore};
 pub(crate) use work::{TokenList, Work};
 
-use super::reactor::{NextPoll, Reactor, ReactorCore, RunningTask, WaitTimer};
+use super::reactor::{NextPoll, Reactor, RunningTask, WaitTimer};
 use crate::{
     base::{Awaited, Backoff, Error, Idle, Result, StreamId, TimingProblem, UserCode, bookkeeping, contain, locks},
     traits::{Lease, SyncToken},
@@ -127,7 +127,8 @@ impl Token {
     ///
     /// Whoever waits for the result calls `token`'s [`is_done`](SyncToken::is_done), and so does `reactor` where no
     /// thread of the program would. Once that says yes or fails, `token` is synchronized and dropped, and not before.
-    /// These calls come one at a time and count as a callback, and their panic is the outcome.
+    /// These calls come one at a time and count as a callback, and their panic is the outcome. A reactor makes them for
+    /// all its wrapped tokens on one thread, so a slow one delays the others.
     ///
     /// A token's works are polled in order, its own first. So make `token` the parent if it advances only when polled.
     /// If it asks one of the library's events, it should `peek`: an `is_done` that says yes would observe work at a
@@ -206,7 +207,7 @@ impl Token {
         match matches!(progress, Progress::Waiting(_)).then(|| self.core.last_before_failure()).flatten() {
             // Its failure ends the host steps behind it.
             Some(failed) => {
-                failed.reactor().into_iter().for_each(ReactorCore::wait_ended);
+                failed.reactor().into_iter().for_each(|reactor| reactor.wait_ended());
                 self.core.advance()
             }
             None => progress,

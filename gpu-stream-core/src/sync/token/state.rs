@@ -3,17 +3,14 @@
 //! The works finish in order, then what the token holds is released, and only then is there an outcome. The
 //! waker is stored and the phase is read under one lock, so a wake-up cannot fall between the two.
 
-use std::{collections::VecDeque, mem::take, sync::Arc, task::Waker};
+use std::{collections::VecDeque, mem::take, sync::Arc, task::Waker, time::Duration};
 
 use super::{
-    Work,
+    HostTask, Work,
     finished::{Finished, SharedWorks},
     held::{HeldResources, concat},
 };
-use crate::base::{
-    Result, UserCode, bookkeeping, contain_and_warn, limit_nesting,
-    locks::{Mutex, MutexGuard, thread},
-};
+use crate::base::{Awaited, Result, bookkeeping, contain_and_warn, limit_nesting, locks::Mutex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -51,18 +48,13 @@ struct TokenState {
     /// The work for which the latest entry was made.
     watched_work: Option<Work>,
     waker: Option<Waker>,
+    /// It was merged during its release. This tells the merged token of the end of that.
+    release_task: Option<Arc<HostTask>>,
 }
 
 impl TokenState {
-    /// The work that a lease which goes back now vouches for.
-    fn vouched_work(&mut self, held: &HeldResources) -> Option<Arc<SharedWorks>> {
-        (self.outcome.is_ok() && !held.leases.is_empty()).then(|| self.finished.share())
-    }
-}
-
-impl TokenCore {
-    pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(TokenState {
+    fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Self {
+        Self {
             pending: works,
             finished: Finished::default(),
             outcome,
@@ -72,43 +64,53 @@ impl TokenCore {
             is_watched: false,
             watched_work: None,
             waker: None,
-        })))
+            release_task: None,
+        }
     }
 
-    /// A token with all that `parent` and `child` had. They are left empty, so entries that still watch them do no harm.
+    /// The work that a lease which goes back now vouches for.
+    fn vouched_work(&mut self, held: &HeldResources) -> Option<Arc<SharedWorks>> {
+        (self.outcome.is_ok() && !held.leases.is_empty()).then(|| self.finished.share())
+    }
+}
+
+impl TokenCore {
+    pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(TokenState::new(works, held, outcome))))
+    }
+
+    /// A token with all that `parent` and `child` had.
     pub(super) fn merge(parent: &Self, child: &Self) -> Arc<Self> {
-        let [parent, child] = [parent, child].map(|core| {
-            let mut state = core.lock_unless_releasing();
-            (state.is_watched, state.phase) = (false, Phase::Done);
-            let outcome = (state.outcome.clone(), state.failed_work.take());
-            let parts = (take(&mut state.pending), take(&mut state.finished), take(&mut state.held), outcome);
-            let waker = state.waker.take();
-            drop((state, waker));
-            parts
-        });
-        let held = parent.2.followed_by(child.2);
+        let [parent, child] = [parent, child].map(Self::take_for_merge);
+        let (outcome, failed_work) = match parent.outcome {
+            Ok(()) => (child.outcome, child.failed_work),
+            failure => (failure, parent.failed_work),
+        };
+        let held = parent.held.followed_by(child.held);
         let has_lease = !held.leases.is_empty();
-        let (outcome, failed_work) = if parent.3.0.is_err() { parent.3 } else { child.3 };
-        let merged = Self::new(concat(parent.0, child.0), held, outcome);
-        let mut state = merged.0.lock();
-        (state.finished, state.failed_work) = (parent.1.followed_by(child.1), failed_work);
-        drop(state);
+        let merged = Arc::new(Self(Mutex::new(TokenState {
+            finished: parent.finished.followed_by(child.finished),
+            failed_work,
+            ..TokenState::new(concat(parent.pending, child.pending), held, outcome)
+        })));
         if has_lease {
             merged.watch();
         }
         merged
     }
 
-    /// A merged token must not be done while another thread still drops what one of its parts held.
-    fn lock_unless_releasing(&self) -> MutexGuard<'_, TokenState> {
-        loop {
-            let state = self.0.lock();
-            if state.phase != Phase::Releasing || UserCode::running().is_some() {
-                return state;
-            }
-            drop(state);
-            thread::yield_now();
+    /// Leaves the token empty, so that entries which still watch it do no harm.
+    fn take_for_merge(&self) -> TokenState {
+        let mut state = self.0.lock();
+        let empty = TokenState { phase: Phase::Done, ..TokenState::new(VecDeque::new(), Default::default(), Ok(())) };
+        let mut taken = std::mem::replace(&mut *state, empty);
+        // That drop may want a lock which the caller holds, so the merged token waits for it, and the caller does not.
+        if taken.phase == Phase::Releasing {
+            let task = state.release_task.insert(HostTask::new(Awaited::Host)).clone();
+            let reactor = taken.watched_work.as_ref().and_then(Work::reactor).cloned();
+            taken.pending.push_back(Work::Release { task, reactor });
         }
+        taken
     }
 
     /// Lets `add` add to what the token holds. If that was released already, so is the addition.
@@ -182,6 +184,7 @@ impl TokenCore {
     fn release(&self) -> Progress {
         let mut state = self.0.lock();
         let outcome = state.outcome.clone();
+        let mut release_task = None;
         match state.phase {
             Phase::Releasing => return Progress::Releasing,
             Phase::Working if state.held.len() > 0 => {
@@ -191,12 +194,17 @@ impl TokenCore {
                 drop(state);
                 held.release(finished);
                 state = self.0.lock();
+                release_task = state.release_task.take();
             }
             Phase::Working | Phase::Done => {}
         }
         state.phase = Phase::Done;
         let (waker, watched) = (state.waker.take(), state.watched_work.take());
         drop((state, watched));
+        if let Some(task) = release_task {
+            // The merged token may release now, be merged meanwhile, and so on.
+            limit_nesting(move || task.finish(Ok(()), Duration::ZERO));
+        }
         waker.into_iter().for_each(Waker::wake);
         Progress::Done(outcome)
     }
@@ -250,10 +258,10 @@ impl TokenCore {
         }
         let has_user_values = self.0.lock().held.has_user_values();
         match work.reactor().filter(|_| has_user_values) {
-            // A future that is woken need not wait for the callbacks' thread: whoever comes first releases.
+            // A future that is woken need not wait for the thread for releases: whoever comes first releases.
             Some(reactor) => {
                 let core = self.clone();
-                reactor.run_as_callback(move || drop(core.release()));
+                reactor.run_release(move || drop(core.release()));
                 self.wake();
             }
             None => drop(self.release()),

@@ -20,15 +20,11 @@ pub(crate) struct TokenList {
 
 impl TokenList {
     pub(crate) fn new(reactor: &Arc<ReactorCore>) -> Arc<Self> {
-        Self::of(Awaited::Device, reactor)
+        Arc::new(Self { reactor: reactor.clone(), entries: reactor.new_token_list(), awaited: Awaited::Device })
     }
 
     pub(super) fn external(reactor: &Arc<ReactorCore>) -> Arc<Self> {
-        Self::of(Awaited::External, reactor)
-    }
-
-    fn of(awaited: Awaited, reactor: &Arc<ReactorCore>) -> Arc<Self> {
-        Arc::new(Self { reactor: reactor.clone(), entries: reactor.new_token_list(), awaited })
+        Arc::new(Self { reactor: reactor.clone(), entries: reactor.new_external_list(), awaited: Awaited::External })
     }
 
     /// The work up to `event`. A higher `rank` must not finish sooner than a lower one.
@@ -47,13 +43,18 @@ pub(crate) enum Work {
         list: Arc<TokenList>,
     },
     Host(Arc<HostTask>),
+    /// The release of a token that was merged meanwhile. It may end on a thread of `reactor`.
+    Release {
+        task: Arc<HostTask>,
+        reactor: Option<Arc<ReactorCore>>,
+    },
 }
 
 impl Work {
     pub(super) fn peek(&self) -> Result<bool> {
         match self {
             Self::Polled { event, .. } => event.peek(),
-            Self::Host(task) => task.peek(),
+            Self::Host(task) | Self::Release { task, .. } => task.peek(),
         }
     }
 
@@ -75,21 +76,24 @@ impl Work {
         }
     }
 
-    pub(super) fn reactor(&self) -> Option<&ReactorCore> {
+    pub(super) fn reactor(&self) -> Option<&Arc<ReactorCore>> {
         match self {
             Self::Polled { list, .. } => Some(&list.reactor),
             Self::Host(_) => None,
+            Self::Release { reactor, .. } => reactor.as_ref(),
         }
     }
 
     pub(super) fn needs_polls(&self) -> bool {
-        self.reactor().is_some_and(|reactor| !reactor.has_worker())
+        matches!(self, Self::Polled { list, .. } if !list.reactor.has_worker())
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Polled { event, .. }, Self::Polled { event: other, .. }) => Arc::ptr_eq(event, other),
-            (Self::Host(task), Self::Host(other)) => Arc::ptr_eq(task, other),
+            (Self::Host(task), Self::Host(other)) | (Self::Release { task, .. }, Self::Release { task: other, .. }) => {
+                Arc::ptr_eq(task, other)
+            }
             _ => false,
         }
     }
@@ -105,14 +109,16 @@ impl Work {
                 })?;
                 Ok(polled.map(drop))
             }
-            Self::Host(task) => task.block(),
+            Self::Host(task) | Self::Release { task, .. } => task.block(),
         }
     }
 
     pub(super) fn next_poll(&self, timer: &mut WaitTimer) -> Result<NextPoll> {
         match self {
             Self::Polled { list, .. } => list.reactor.next_poll(CALL, list.awaited, timer),
-            Self::Host(task) => UserCode::permit(CALL, task.awaited).map(|()| NextPoll::WhenWoken),
+            Self::Host(task) | Self::Release { task, .. } => {
+                UserCode::permit(CALL, task.awaited).map(|()| NextPoll::WhenWoken)
+            }
         }
     }
 
@@ -128,7 +134,7 @@ impl Work {
                 });
             }
             Self::Polled { event, rank, list } => list.entries.insert(*rank, event.clone(), then),
-            Self::Host(task) => return task.watch(then),
+            Self::Host(task) | Self::Release { task, .. } => return task.watch(then),
         }
         true
     }
