@@ -5,6 +5,7 @@ mod devices;
 mod explore;
 mod injection;
 mod kept_faults;
+mod many_lists;
 mod parallel;
 mod rayon_kernels;
 mod reentry;

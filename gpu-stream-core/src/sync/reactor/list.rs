@@ -1,6 +1,10 @@
 //! Entries that finish in order.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
+    time::Instant,
+};
 
 use super::worker::Worker;
 use crate::{
@@ -33,11 +37,13 @@ struct ListState {
 pub(crate) struct CompletionList {
     worker: Arc<Worker>,
     state: Mutex<ListState>,
+    /// Its latest place in the worker's queue. The worker's lock guards it.
+    pub(super) ticket: AtomicU64,
 }
 
 impl CompletionList {
     pub(super) fn new(worker: &Arc<Worker>) -> Arc<Self> {
-        Arc::new(Self { worker: worker.clone(), state: Mutex::default() })
+        Arc::new(Self { worker: worker.clone(), state: Mutex::default(), ticket: AtomicU64::new(0) })
     }
 
     /// Runs `action` once `event` is done or has failed, after all earlier entries.
@@ -87,7 +93,7 @@ impl CompletionList {
     }
 
     /// `drain` for a thread that has not taken the list from the worker's queue.
-    pub(in crate::sync) fn drain_in_place(self: &Arc<Self>, deadline: Option<Instant>) -> bool {
+    pub(in crate::sync) fn drain_in_place(&self, deadline: Option<Instant>) -> bool {
         let progressed = self.drain(deadline);
         if progressed && !self.has_work() {
             self.worker.dequeue(self);

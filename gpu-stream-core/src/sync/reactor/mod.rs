@@ -1,6 +1,7 @@
 //! Running host code once device work has finished. `README.md` beside this file has the protocol.
 
 mod list;
+mod list_queue;
 mod panics;
 mod schedule;
 mod waiting;

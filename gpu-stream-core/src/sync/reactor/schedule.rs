@@ -215,7 +215,7 @@ impl ReactorCore {
         let has_turn = |worker: &Worker| {
             !has_stepped || {
                 worker.choose_first_list(|count| stepper.choose(count));
-                worker.has_work() && stepper.choose(2) == 0
+                worker.has_work() && stepper.choose(worker.steps_per_turn()) == 0
             }
         };
         let has_finished_token = has_turn(&self.tokens) && self.tokens.poll_lists(None);

@@ -1,7 +1,6 @@
 //! The thread that polls completion lists.
 
 use std::{
-    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,6 +8,7 @@ use std::{
 use super::{
     Drive, Panics, ReactorOptions, ScheduleHooks,
     list::{CompletionList, has_passed},
+    list_queue::ListQueue,
 };
 use crate::base::{
     Backoff, Idle, Result,
@@ -22,6 +22,8 @@ use crate::base::{
 const LINGER: Duration = Duration::from_millis(20);
 /// The pause between polls. Polling without one slows submitters down, as they share the driver's locks.
 const POLL_GAP: Duration = Duration::from_micros(if cfg!(gpu_stream_loom) { 0 } else { 12 });
+/// About how many lists a schedule may handle for each of its steps, so that a step costs the same however many there are.
+const LISTS_PER_STEP: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ThreadState {
@@ -40,7 +42,7 @@ pub(super) enum WhenEmpty {
 
 /// What a worker's lock guards.
 struct WorkerState {
-    lists: VecDeque<Arc<CompletionList>>,
+    lists: ListQueue,
     drive: Drive,
     thread: ThreadState,
     /// There is a new entry that the thread has not looked for yet.
@@ -70,7 +72,7 @@ impl Worker {
         total: &Arc<AtomicUsize>,
         panics: &Arc<Panics>,
     ) -> Arc<Self> {
-        let state = WorkerState { lists: VecDeque::new(), drive, thread: ThreadState::Absent, notified: false };
+        let state = WorkerState { lists: ListQueue::default(), drive, thread: ThreadState::Absent, notified: false };
         Arc::new(Self {
             name,
             idle,
@@ -107,16 +109,13 @@ impl Worker {
     /// Tells the thread of a new entry, and queues its list if that is given.
     pub(super) fn announce(self: &Arc<Self>, unqueued: Option<Arc<CompletionList>>) {
         let mut state = self.state.lock();
-        state.lists.extend(unqueued);
+        unqueued.into_iter().for_each(|list| state.lists.push_back(list));
         self.notify(state);
     }
 
     /// Takes an emptied list out of the queue. If the program reaps stream by stream, nothing else would.
-    pub(super) fn dequeue(&self, list: &Arc<CompletionList>) {
-        let mut state = self.state.lock();
-        let index = state.lists.iter().position(|queued| Arc::ptr_eq(queued, list));
-        let taken = index.and_then(|index| state.lists.remove(index));
-        drop(state);
+    pub(super) fn dequeue(&self, list: &CompletionList) {
+        let taken = self.state.lock().lists.remove(list);
         taken.into_iter().for_each(|list| self.requeue(list));
     }
 
@@ -173,15 +172,23 @@ impl Worker {
 
     /// Whether `poll_lists` would finish an entry.
     pub(super) fn has_ready_entry(&self) -> bool {
-        let lists = self.state.lock().lists.clone();
+        let lists = self.state.lock().lists.to_vec();
         lists.iter().any(|list| list.first_ready().is_some())
     }
 
-    /// Rotates the queue of lists, so that the one at the index that `choose` gives for their number goes first.
+    /// A schedule gives this worker a turn after one in so many steps. A turn polls all lists, so more of them make it rarer.
+    pub(super) fn steps_per_turn(&self) -> usize {
+        2 + self.state.lock().lists.len() / LISTS_PER_STEP
+    }
+
+    /// Rotates the queue of lists, so that one near its front goes first: that at the index which `choose` gives for their number.
     pub(super) fn choose_first_list(&self, choose: impl FnOnce(usize) -> usize) {
         let lists = &mut self.state.lock().lists;
-        if lists.len() > 1 {
-            lists.rotate_left(choose(lists.len()) % lists.len());
+        let count = lists.len().min(LISTS_PER_STEP);
+        if count > 1 {
+            for _ in 0..choose(count) % count {
+                lists.pop_front().into_iter().for_each(|list| lists.push_back(list));
+            }
         }
     }
 
