@@ -77,7 +77,8 @@ fn a_job_that_another_drops_has_closed_when_that_drop_returns() {
 
 #[test]
 fn a_gathering_token_passes_on_work_that_earlier_leases_vouched_for() -> Result<()> {
-    let ends: [fn(Token, &FixedPool<()>) -> Result<()>; 2] = [
+    type End = fn(Token, &FixedPool<()>) -> Result<()>;
+    let ends: [End; 2] = [
         |all, _| all.synchronize(),
         |all, last| {
             all.hold_lease(last.acquire()?);

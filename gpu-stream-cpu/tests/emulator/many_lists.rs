@@ -84,7 +84,7 @@ fn polls_for(device: &Device<Cpu>, count: usize) -> Result<usize> {
     for _ in 0..count {
         let (queue, raw) = (device.queue("work")?, device.backend().stream(&StreamOptions::new("raw"))?);
         launch(&queue, || ())?;
-        raw.wait_for([&*queue.raw()?])?;
+        raw.wait_for([queue.raw()?])?;
         let note = log.noting("ran");
         Watched::new(Counted(raw, polls.clone()), device.reactor()).notify(move |_| note());
     }
