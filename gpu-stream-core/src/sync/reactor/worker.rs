@@ -176,12 +176,12 @@ impl Worker {
         lists.iter().any(|list| list.first_ready().is_some())
     }
 
-    /// A schedule gives this worker a turn after one in so many steps. A turn polls all lists, so more of them make it rarer.
+    /// A schedule gives a turn after one in so many steps. A turn polls all lists, so more of them make it rarer.
     pub(super) fn steps_per_turn(&self) -> usize {
         2 + self.state.lock().lists.len() / LISTS_PER_STEP
     }
 
-    /// Rotates the queue of lists, so that one near its front goes first: that at the index which `choose` gives for their number.
+    /// Rotates the queue of lists, so that one of the first few goes first. `choose` gives an index for their number.
     pub(super) fn choose_first_list(&self, choose: impl FnOnce(usize) -> usize) {
         let lists = &mut self.state.lock().lists;
         let count = lists.len().min(LISTS_PER_STEP);
