@@ -1,14 +1,18 @@
 //! What only the emulator offers: schedules, reports, injected failures and the tripwire.
 
+mod chains;
 mod devices;
 mod explore;
 mod injection;
+mod kept_faults;
+mod many_lists;
 mod parallel;
 mod rayon_kernels;
 mod reentry;
 mod replays;
 mod seeded;
 mod short_memory;
+mod slow_code;
 mod support;
 mod tripwire;
 mod verdicts;

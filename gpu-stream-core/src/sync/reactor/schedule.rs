@@ -62,6 +62,11 @@ impl ScheduleHooks {
         Self { stepper: self.stepper.clone(), is_in_turn: false.into() }
     }
 
+    /// Whether workers may run side by side. A schedule runs one thing at a time.
+    pub(super) fn allows_overlap(&self) -> bool {
+        !self.is_host_driven()
+    }
+
     /// Whether work runs only while the host waits or polls.
     fn is_host_driven(&self) -> bool {
         self.stepper.is_some()
@@ -210,7 +215,7 @@ impl ReactorCore {
         let has_turn = |worker: &Worker| {
             !has_stepped || {
                 worker.choose_first_list(|count| stepper.choose(count));
-                worker.has_work() && stepper.choose(2) == 0
+                worker.has_work() && stepper.choose(worker.steps_per_turn()) == 0
             }
         };
         let has_finished_token = has_turn(&self.tokens) && self.tokens.poll_lists(None);

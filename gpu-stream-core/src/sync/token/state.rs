@@ -3,16 +3,14 @@
 //! The works finish in order, then what the token holds is released, and only then is there an outcome. The
 //! waker is stored and the phase is read under one lock, so a wake-up cannot fall between the two.
 
-use std::{cell::RefCell, collections::VecDeque, mem::take, sync::Arc, task::Waker};
+use std::{collections::VecDeque, mem::take, sync::Arc, task::Waker, time::Duration};
 
 use super::{
-    Work,
+    HostTask, Work,
+    finished::{Finished, SharedWorks},
     held::{HeldResources, concat},
 };
-use crate::base::{
-    Result, UserCode, bookkeeping, contain_and_warn,
-    locks::{Mutex, MutexGuard, thread, thread_local},
-};
+use crate::base::{Awaited, Result, bookkeeping, contain_and_warn, limit_nesting, locks::Mutex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -38,9 +36,11 @@ struct TokenState {
     /// The works that have no outcome yet.
     pending: VecDeque<Work>,
     /// The works that have one, until the program has observed them.
-    finished: VecDeque<Work>,
+    finished: Finished,
     /// The first failure among those.
     outcome: Result<()>,
+    /// The work whose failure that is.
+    failed_work: Option<Work>,
     phase: Phase,
     held: HeldResources,
     /// It is to finish unasked.
@@ -48,66 +48,69 @@ struct TokenState {
     /// The work for which the latest entry was made.
     watched_work: Option<Work>,
     waker: Option<Waker>,
+    /// It was merged during its release. This tells the merged token of the end of that.
+    release_task: Option<Arc<HostTask>>,
 }
 
 impl TokenState {
-    /// The work that a lease which goes back now vouches for.
-    fn vouched_work(&self, held: &HeldResources) -> Vec<Work> {
-        self.finished.iter().take_while(|_| self.outcome.is_ok() && !held.leases.is_empty()).cloned().collect()
-    }
-}
-
-thread_local! {
-    /// Tokens that were dropped while this thread was dealing with another dropped one.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
-    static DROPPED: RefCell<Option<VecDeque<Arc<TokenCore>>>> = RefCell::new(None);
-}
-
-impl TokenCore {
-    pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(TokenState {
+    fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Self {
+        Self {
             pending: works,
-            finished: VecDeque::new(),
+            finished: Finished::default(),
             outcome,
+            failed_work: None,
             phase: Phase::Working,
             held,
             is_watched: false,
             watched_work: None,
             waker: None,
-        })))
+            release_task: None,
+        }
     }
 
-    /// A token with all that `parent` and `child` had. They are left empty, so entries that still watch them do no harm.
+    /// The work that a lease which goes back now vouches for.
+    fn vouched_work(&mut self, held: &HeldResources) -> Option<Arc<SharedWorks>> {
+        (self.outcome.is_ok() && !held.leases.is_empty()).then(|| self.finished.share())
+    }
+}
+
+impl TokenCore {
+    pub(super) fn new(works: VecDeque<Work>, held: HeldResources, outcome: Result<()>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(TokenState::new(works, held, outcome))))
+    }
+
+    /// A token with all that `parent` and `child` had.
     pub(super) fn merge(parent: &Self, child: &Self) -> Arc<Self> {
-        let [parent, child] = [parent, child].map(|core| {
-            let mut state = core.lock_unless_releasing();
-            (state.is_watched, state.phase) = (false, Phase::Done);
-            let parts =
-                (take(&mut state.pending), take(&mut state.finished), take(&mut state.held), state.outcome.clone());
-            let waker = state.waker.take();
-            drop((state, waker));
-            parts
-        });
-        let held = parent.2.followed_by(child.2);
+        let [parent, child] = [parent, child].map(Self::take_for_merge);
+        let (outcome, failed_work) = match parent.outcome {
+            Ok(()) => (child.outcome, child.failed_work),
+            failure => (failure, parent.failed_work),
+        };
+        let held = parent.held.followed_by(child.held);
         let has_lease = !held.leases.is_empty();
-        let merged = Self::new(concat(parent.0, child.0), held, parent.3.and(child.3));
-        merged.0.lock().finished = concat(parent.1, child.1);
+        let merged = Arc::new(Self(Mutex::new(TokenState {
+            finished: parent.finished.followed_by(child.finished),
+            failed_work,
+            ..TokenState::new(concat(parent.pending, child.pending), held, outcome)
+        })));
         if has_lease {
             merged.watch();
         }
         merged
     }
 
-    /// A merged token must not be done while another thread still drops what one of its parts held.
-    fn lock_unless_releasing(&self) -> MutexGuard<'_, TokenState> {
-        loop {
-            let state = self.0.lock();
-            if state.phase != Phase::Releasing || UserCode::running().is_some() {
-                return state;
-            }
-            drop(state);
-            thread::yield_now();
+    /// Leaves the token empty, so that entries which still watch it do no harm.
+    fn take_for_merge(&self) -> TokenState {
+        let mut state = self.0.lock();
+        let empty = TokenState { phase: Phase::Done, ..TokenState::new(VecDeque::new(), Default::default(), Ok(())) };
+        let mut taken = std::mem::replace(&mut *state, empty);
+        // That drop may want a lock which the caller holds, so the merged token waits for it, and the caller does not.
+        if taken.phase == Phase::Releasing {
+            let task = state.release_task.insert(HostTask::new(Awaited::Host)).clone();
+            let reactor = taken.watched_work.as_ref().and_then(Work::reactor).cloned();
+            taken.pending.push_back(Work::Release { task, reactor });
         }
+        taken
     }
 
     /// Lets `add` add to what the token holds. If that was released already, so is the addition.
@@ -131,10 +134,9 @@ impl TokenCore {
     pub(super) fn note_outcome(&self, work: &Work, outcome: Result<()>) {
         let mut state = self.0.lock();
         if state.pending.front().is_some_and(|first| first.is(work)) {
-            let first = state.pending.pop_front();
-            state.finished.extend(first);
-            if state.outcome.is_ok() {
-                state.outcome = outcome;
+            state.pending.pop_front().into_iter().for_each(|first| state.finished.push(first));
+            if state.outcome.is_ok() && outcome.is_err() {
+                (state.outcome, state.failed_work) = (outcome, Some(work.clone()));
             }
         }
     }
@@ -155,18 +157,22 @@ impl TokenCore {
         self.0.lock().outcome.clone()
     }
 
+    pub(super) fn failed_work(&self) -> Option<Work> {
+        self.0.lock().failed_work.clone()
+    }
+
     /// The work that finished last, if any has failed.
     pub(super) fn last_before_failure(&self) -> Option<Work> {
         let state = self.0.lock();
-        state.finished.back().filter(|_| state.outcome.is_err()).cloned()
+        state.finished.last().filter(|_| state.outcome.is_err()).cloned()
     }
 
     /// Tells the streams that the program knows the work to be finished. Call it only when the token is done.
     pub(super) fn observe(&self) {
         // They stay until they are observed, so that another thread which learns the outcome does not skip that.
         let finished = self.0.lock().finished.clone();
-        finished.iter().for_each(Work::observe);
-        self.0.lock().finished.clear();
+        finished.observe();
+        self.0.lock().finished = Finished::default();
     }
 
     /// Goes as far as it can without blocking.
@@ -178,6 +184,7 @@ impl TokenCore {
     fn release(&self) -> Progress {
         let mut state = self.0.lock();
         let outcome = state.outcome.clone();
+        let mut release_task = None;
         match state.phase {
             Phase::Releasing => return Progress::Releasing,
             Phase::Working if state.held.len() > 0 => {
@@ -187,12 +194,17 @@ impl TokenCore {
                 drop(state);
                 held.release(finished);
                 state = self.0.lock();
+                release_task = state.release_task.take();
             }
             Phase::Working | Phase::Done => {}
         }
         state.phase = Phase::Done;
         let (waker, watched) = (state.waker.take(), state.watched_work.take());
         drop((state, watched));
+        if let Some(task) = release_task {
+            // The merged token may release now, be merged meanwhile, and so on.
+            limit_nesting(move || task.finish(Ok(()), Duration::ZERO));
+        }
         waker.into_iter().for_each(Waker::wake);
         Progress::Done(outcome)
     }
@@ -246,33 +258,19 @@ impl TokenCore {
         }
         let has_user_values = self.0.lock().held.has_user_values();
         match work.reactor().filter(|_| has_user_values) {
-            // A future that is woken need not wait for the callbacks' thread: whoever comes first releases.
+            // A future that is woken need not wait for the thread for releases: whoever comes first releases.
             Some(reactor) => {
                 let core = self.clone();
-                reactor.run_as_callback(move || drop(core.release()));
+                reactor.run_release(move || drop(core.release()));
                 self.wake();
             }
             None => drop(self.release()),
         }
     }
 
-    /// The handle is gone. What it holds may be another token, and so on, so they are dealt with in a loop.
+    /// The handle is gone. What it holds may be another token, and so on.
     pub(super) fn watch_after_drop(self: &Arc<Self>) {
-        let is_first = DROPPED.try_with(|dropped| {
-            let mut dropped = dropped.borrow_mut();
-            let is_first = dropped.is_none();
-            dropped.get_or_insert_default().push_back(self.clone());
-            is_first
-        });
-        match is_first {
-            Ok(true) => {
-                let next = || DROPPED.with(|dropped| dropped.borrow_mut().as_mut()?.pop_front());
-                std::iter::from_fn(next).for_each(|core| contain_and_warn("a token's event", || core.watch()));
-                DROPPED.with(RefCell::take);
-            }
-            Ok(false) => {}
-            // The thread is ending.
-            Err(_) => self.watch(),
-        }
+        let core = self.clone();
+        limit_nesting(move || contain_and_warn("a token's event", || core.watch()));
     }
 }
