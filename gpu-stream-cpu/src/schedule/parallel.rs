@@ -1,13 +1,13 @@
-//! Streams run as soon as they can, on a rayon pool.
+//! Streams run as soon as they can, on threads called *runners*.
 //!
-//! The pool has two kinds of thread. *Runners* take ready streams, and run their kernels' bodies. *Helpers* take the jobs
-//! that those bodies split off. A runner's loop is no job that could be stolen, so a body that waits in a `join` never
-//! finds itself running another stream.
+//! Each runner is the first thread of a rayon pool of its own, whose other threads take the jobs that its kernels split
+//! off. So a body that waits in a `join` can steal only its own jobs, and never another stream or another kernel's work.
+//! Runners start on demand, up to the emulator's thread count.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     num::NonZeroUsize,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     thread::{self, Thread},
     time::{Duration, Instant},
 };
@@ -24,44 +24,93 @@ use crate::{
 const TURN: usize = 1024;
 /// A runner stays this long with an empty stream, as its next item is often on the way.
 const LINGER: Duration = Duration::from_micros(4);
+/// This many runners have pools of the full thread count. Later ones have less, so `n` runners take O(n log n) threads.
+const FULL_POOLS: usize = 4;
+
+/// The threads in the pool of the runner at `index`. A kernel's `rayon::spawn` needs one besides the runner.
+fn pool_size(index: usize, threads: usize) -> usize {
+    (threads.saturating_mul(FULL_POOLS) / (index + 1)).min(threads).max(2)
+}
 
 #[derive(Default)]
 struct ReadyState {
     streams: VecDeque<Arc<StreamState>>,
-    /// The last to have run is woken first, as its core and its caches are still warm.
-    sleepers: Vec<Thread>,
+    /// By index. The lowest is woken first, as its pool is the largest and its caches are warm.
+    sleepers: BTreeMap<usize, Thread>,
+    /// Runners that were woken, and have yet to look for a stream.
+    waking: usize,
+    /// Runners that have begun to serve.
+    runners: usize,
+    /// One starts at a time, so that a burst of short streams is over before it has started them all.
+    is_starting: bool,
     is_closed: bool,
 }
 
 /// The streams that wait for a runner.
-#[derive(Default)]
-struct Ready(Mutex<ReadyState>);
+struct Ready {
+    state: Mutex<ReadyState>,
+    threads: usize,
+}
 
 impl Ready {
+    /// Wakes or starts a runner, if a stream has none on its way.
+    fn call_runner(self: &Arc<Self>, mut state: MutexGuard<'_, ReadyState>) {
+        if state.streams.len() <= state.waking {
+            return;
+        }
+        if let Some((_, sleeper)) = state.sleepers.pop_first() {
+            state.waking += 1;
+            drop(state);
+            sleeper.unpark();
+        } else if state.runners < self.threads && !std::mem::replace(&mut state.is_starting, true) {
+            let index = state.runners;
+            drop(state);
+            // With no more threads to be had, the runners that there are serve all streams.
+            let _ = self.start_runner(index);
+        }
+    }
+
+    fn start_runner(self: &Arc<Self>, index: usize) -> Result<()> {
+        let ready = self.clone();
+        // The pool lasts until this job returns. No thread can steal it, and it is there before any kernel's job is.
+        kernel_pool::new(1, pool_size(index, self.threads) - 1)?.spawn_broadcast(move |thread| {
+            if thread.index() == 0 {
+                ready.serve(index);
+            }
+        });
+        Ok(())
+    }
+
     /// Puts `held` last in line, and takes the first. `None` once the emulator is gone.
-    fn requeue_and_take(&self, held: Option<Arc<StreamState>>) -> Option<Arc<StreamState>> {
-        let mut state = lock(&self.0);
+    fn requeue_and_take(self: &Arc<Self>, index: usize, held: Option<Arc<StreamState>>) -> Option<Arc<StreamState>> {
+        let mut state = lock(&self.state);
         state.streams.extend(held);
         while state.streams.is_empty() && !state.is_closed {
-            let runner = thread::current();
-            state.sleepers.push(runner.clone());
+            state.sleepers.insert(index, thread::current());
             drop(state);
             thread::park();
-            state = lock(&self.0);
+            state = lock(&self.state);
             // It is still listed if it woke for no reason.
-            state.sleepers.retain(|sleeper| sleeper.id() != runner.id());
+            if state.sleepers.remove(&index).is_none() {
+                state.waking -= 1;
+            }
         }
-        state.streams.pop_front()
+        let stream = state.streams.pop_front();
+        self.call_runner(state);
+        stream
     }
 
     /// A runner's whole life.
-    fn serve(&self) {
+    fn serve(self: &Arc<Self>, index: usize) {
+        let mut state = lock(&self.state);
+        (state.runners, state.is_starting) = (index + 1, false);
+        drop(state);
         let mut held = None;
-        while let Some(stream) = self.requeue_and_take(held.take()) {
+        while let Some(stream) = self.requeue_and_take(index, held.take()) {
             if matches!(stream.run(TURN), Turn::Ended) {
                 continue;
             }
-            if stream.completed() == stream.submitted() && lock(&self.0).streams.is_empty() {
+            if stream.completed() == stream.submitted() && lock(&self.state).streams.is_empty() {
                 let since = Instant::now();
                 while since.elapsed() < LINGER {
                     std::hint::spin_loop();
@@ -72,40 +121,28 @@ impl Ready {
     }
 }
 
-pub(crate) struct Parallel {
-    /// Its own, so that a program that blocks in the global pool cannot starve the device.
-    _pool: rayon::ThreadPool,
-    ready: Arc<Ready>,
-}
+/// It uses no thread of rayon's global pool, so a program that blocks there cannot starve the device.
+pub(crate) struct Parallel(Arc<Ready>);
 
 impl Parallel {
     pub(super) fn new(threads: Option<NonZeroUsize>) -> Result<Self> {
-        let (runners, ready) = (thread_count(threads), Arc::<Ready>::default());
-        // With its runner, a kernel that runs alone has as many threads as there are runners.
-        let pool = kernel_pool::new(runners, (runners - 1).max(1))?;
-        let shared = ready.clone();
-        pool.spawn_broadcast(move |thread| {
-            if thread.index() < runners {
-                shared.serve();
-            }
-        });
-        Ok(Self { _pool: pool, ready })
+        let state = Mutex::new(ReadyState { is_starting: true, ..ReadyState::default() });
+        let ready = Arc::new(Ready { state, threads: thread_count(threads) });
+        ready.start_runner(0).map(|()| Self(ready))
     }
 
     pub(super) fn add_ready(&self, stream: Arc<StreamState>) {
-        let mut state = lock(&self.ready.0);
+        let mut state = lock(&self.0.state);
         state.streams.push_back(stream);
-        let sleeper = state.sleepers.pop();
-        drop(state);
-        sleeper.iter().for_each(Thread::unpark);
+        self.0.call_runner(state);
     }
 }
 
 /// Each stream keeps the scheduler alive, so none is left by now.
 impl Drop for Parallel {
     fn drop(&mut self) {
-        let mut state = lock(&self.ready.0);
+        let mut state = lock(&self.0.state);
         state.is_closed = true;
-        state.sleepers.iter().for_each(Thread::unpark);
+        state.sleepers.values().for_each(Thread::unpark);
     }
 }

@@ -1,5 +1,7 @@
 //! Kernels that use rayon: their jobs mix neither with other streams nor with the program's own jobs.
 
+use std::collections::HashSet;
+
 use gpu_stream_core::{Grid, InOut, KernelDef, Result, Stream};
 use gpu_stream_cpu::Schedule;
 use rayon::prelude::*;
@@ -51,6 +53,55 @@ fn the_programs_rayon_jobs_may_launch_rayon_kernels_under_a_seed() -> Result<()>
             queue.download(&x)?.synchronize().map(|values| assert_eq!(values, [1; 64]))
         };
         programs_pool.install(|| (0..32).into_par_iter().try_for_each(job))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_may_broadcast() -> Result<()> {
+    for options in [threads(3), threads(3).schedule(Schedule::Seeded(0))] {
+        let (queue, log) = (device(options).queue("work")?, Log::default());
+        let (reached, ended) = (log.noting("reached"), log.clone());
+        launch(&queue, move || _ = rayon::broadcast(|_| reached()))?;
+        // On another thread, so that a hang fails the test.
+        std::thread::spawn(move || ended.note(queue.synchronize().is_ok()));
+        log.wait_for(4);
+        assert_eq!(log.entries(), ["reached", "reached", "reached", "true"]);
+    }
+    Ok(())
+}
+
+/// So a kernel that waits in a join cannot be held up by a job of another.
+#[test]
+fn kernels_that_run_at_once_share_no_thread_and_later_ones_get_fewer() -> Result<()> {
+    let (device, arrivals, workers) = (device(threads(8)), Log::default(), Log::default());
+    for _ in 0..8 {
+        let (arrivals, workers) = (arrivals.clone(), workers.clone());
+        launch(&device.queue("meeting")?, move || {
+            arrivals.note(rayon::current_num_threads());
+            arrivals.wait_for(8);
+            rayon::broadcast(|_| workers.note(format!("{:?}", std::thread::current().id())));
+        })?;
+    }
+    arrivals.wait_for(8);
+    let mut sizes = arrivals.entries();
+    sizes.sort();
+    assert_eq!(sizes, ["4", "4", "5", "6", "8", "8", "8", "8"]);
+    workers.wait_for(51);
+    assert_eq!(HashSet::<String>::from_iter(workers.entries()).len(), 51);
+    device.synchronize()
+}
+
+#[test]
+fn a_kernel_may_split_while_the_emulators_threads_are_still_starting() -> Result<()> {
+    let ended = Log::default();
+    for round in 1..=500 {
+        let (queue, end) = (device(threads(8)).queue("work")?, ended.noting(round));
+        launch(&queue, move || {
+            (0..64).into_par_iter().with_max_len(1).for_each(|_| std::thread::yield_now());
+            end();
+        })?;
+        ended.wait_for(round);
     }
     Ok(())
 }
