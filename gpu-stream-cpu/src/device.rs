@@ -21,6 +21,40 @@ use crate::{EmulatorOptions, injection::Injection, lock, memory::Memory, runner:
 /// Those of current data-centre cards.
 const PRIORITIES: PriorityRange = PriorityRange { least: 0, greatest: -5 };
 
+/// Why a device has stopped.
+pub(crate) struct Fault {
+    cause: String,
+    /// Shared by all devices that the fault has spread to, as the program may learn of it from any of them.
+    was_returned: Arc<AtomicBool>,
+}
+
+impl Fault {
+    pub(crate) fn new(cause: String) -> Self {
+        Self { cause, was_returned: Arc::default() }
+    }
+
+    /// The same fault, on a device that waited for the one at `ordinal`.
+    pub(crate) fn spread_from(&self, ordinal: usize) -> Self {
+        let cause = format!("it waited for device {ordinal}, where {}", self.cause);
+        Self { cause, was_returned: self.was_returned.clone() }
+    }
+
+    pub(crate) fn has_origin_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.was_returned, &other.was_returned)
+    }
+
+    /// Whether some call has given it to the program.
+    pub(crate) fn was_returned(&self) -> bool {
+        self.was_returned.load(SeqCst)
+    }
+
+    #[cold]
+    fn returned(&self) -> Error {
+        self.was_returned.fetch_or(!is_bookkeeping(), SeqCst);
+        Error::Fault { cause: self.cause.clone() }
+    }
+}
+
 /// What an emulated device's handles, streams and events share.
 pub(crate) struct DeviceState {
     pub(crate) info: DeviceInfo,
@@ -30,12 +64,11 @@ pub(crate) struct DeviceState {
     /// Also the lock that makes a submission to one of these streams atomic with its implicit waits.
     pub(crate) legacy: Mutex<LegacyStreams>,
     pub(crate) streams: Mutex<BTreeMap<StreamId, Weak<StreamState>>>,
-    cause: OnceLock<String>,
+    fault: OnceLock<Fault>,
     /// There is a fault, so no new work starts.
     raised: AtomicBool,
     /// All work has stopped too, so calls report the fault.
     shown: AtomicBool,
-    was_returned: AtomicBool,
     process: Process,
     /// How many gates of the whole emulator are shut and have been held at.
     pub(crate) shut_gates: Arc<AtomicUsize>,
@@ -64,10 +97,9 @@ impl DeviceState {
             injection: Injection::default(),
             legacy: Mutex::default(),
             streams: Mutex::default(),
-            cause: OnceLock::new(),
+            fault: OnceLock::new(),
             raised: AtomicBool::new(false),
             shown: AtomicBool::new(false),
-            was_returned: AtomicBool::new(false),
             process: Process::current(),
             shut_gates: shut_gates.clone(),
             running: AtomicUsize::new(0),
@@ -80,24 +112,12 @@ impl DeviceState {
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         self.process.check()?;
-        self.fault().map_or(Ok(()), |cause| Err(self.returned(cause)))
+        self.fault().map_or(Ok(()), |fault| Err(fault.returned()))
     }
 
-    #[cold]
-    fn returned(&self, cause: &str) -> Error {
-        self.was_returned.fetch_or(!is_bookkeeping(), SeqCst);
-        Error::Fault { cause: cause.to_owned() }
-    }
-
-    /// The cause of the device's fault.
     #[inline]
-    pub(crate) fn fault(&self) -> Option<&str> {
-        self.cause.get().filter(|_| self.shown.load(SeqCst)).map(String::as_str)
-    }
-
-    /// Whether some call has given the program this device's fault.
-    pub(crate) fn has_returned_fault(&self) -> bool {
-        self.was_returned.load(SeqCst)
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        self.fault.get().filter(|_| self.shown.load(SeqCst))
     }
 
     pub(crate) fn owns(self: &Arc<Self>, owner: &Arc<Self>, what: &'static str) -> Result<()> {
@@ -115,14 +135,14 @@ impl DeviceState {
     }
 
     /// Call only within `while_running`, whose end shows the fault.
-    pub(crate) fn raise(&self, cause: String) {
-        self.cause.get_or_init(|| cause);
+    pub(crate) fn raise(&self, fault: Fault) {
+        self.fault.get_or_init(|| fault);
         self.raised.store(true, SeqCst);
     }
 
     /// Raises a fault that the host has run into.
     pub(crate) fn raise_from_host(&self, cause: String) {
-        self.while_running(|| self.raise(cause));
+        self.while_running(|| self.raise(Fault::new(cause)));
     }
 
     pub(crate) fn while_running<R>(&self, work: impl FnOnce() -> R) -> R {

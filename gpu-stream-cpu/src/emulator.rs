@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
-use gpu_stream_core::{Error, Result};
+use gpu_stream_core::{Error, Result, backend::Process};
 
 use crate::{Cpu, device::DeviceState, schedule::Scheduler};
 
@@ -10,7 +10,7 @@ use crate::{Cpu, device::DeviceState, schedule::Scheduler};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Schedule {
-    /// As soon as it can, with streams in parallel on a rayon pool.
+    /// As soon as it can, with streams in parallel.
     #[default]
     Parallel,
     /// Only while the host waits or polls, one piece at a time, in an order that the seed picks.
@@ -25,7 +25,8 @@ pub struct EmulatorOptions {
     pub schedule: Schedule,
     /// How many devices there are; 4 by default.
     pub devices: usize,
-    /// How many streams run at once, and about how many threads a kernel's rayon jobs get. By default as rayon picks.
+    /// How many streams run at once, and how many threads a kernel's rayon jobs get: fewer if it starts beside four
+    /// other streams or more, and at least two. By default as rayon picks.
     pub threads: Option<NonZeroUsize>,
     /// The bytes of device memory that each device has; 8 GiB by default. It may have as much pinned.
     pub memory: usize,
@@ -92,8 +93,20 @@ impl From<Schedule> for EmulatorOptions {
 /// # gpu_stream::Result::<()>::Ok(())
 /// ```
 #[derive(Clone)]
-pub struct Emulator {
-    pub(crate) devices: Arc<[Arc<DeviceState>]>,
+pub struct Emulator(Arc<Machine>);
+
+/// Dropped with the last [`Emulator`] or [`Cpu`], after which no kernel can be launched.
+struct Machine {
+    devices: Vec<Arc<DeviceState>>,
+    scheduler: Arc<Scheduler>,
+    process: Process,
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // A ready stream and its scheduler keep each other alive, and with them the devices' memory and threads.
+        while self.process.check().is_ok() && self.scheduler.step() {}
+    }
 }
 
 impl Emulator {
@@ -101,22 +114,24 @@ impl Emulator {
     pub fn new(options: impl Into<EmulatorOptions>) -> Result<Self> {
         let options = options.into();
         let (scheduler, shut_gates) = (Scheduler::new(&options)?, Arc::default());
-        Ok(Self {
-            devices: (0..options.devices)
-                .map(|ordinal| DeviceState::new(ordinal, &options, &scheduler, &shut_gates))
-                .collect(),
-        })
+        let device = |ordinal| DeviceState::new(ordinal, &options, &scheduler, &shut_gates);
+        let devices = (0..options.devices).map(device).collect();
+        Ok(Self(Arc::new(Machine { devices, scheduler, process: Process::current() })))
+    }
+
+    pub(crate) fn devices(&self) -> &[Arc<DeviceState>] {
+        &self.0.devices
     }
 
     /// The backend of one device, to give to [`Device::new`](gpu_stream_core::Device::new).
     pub fn open(&self, ordinal: usize) -> Result<Cpu> {
-        let device = self.devices.get(ordinal).ok_or(Error::NoSuchDevice { ordinal, count: self.devices.len() })?;
+        let device = self.devices().get(ordinal).ok_or(Error::NoSuchDevice { ordinal, count: self.devices().len() })?;
         Ok(Cpu { device: device.clone(), emulator: self.clone() })
     }
 }
 
 impl fmt::Debug for Emulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Emulator").field("devices", &self.devices.len()).finish_non_exhaustive()
+        f.debug_struct("Emulator").field("devices", &self.devices().len()).finish_non_exhaustive()
     }
 }

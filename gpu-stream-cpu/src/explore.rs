@@ -4,7 +4,7 @@ use std::fmt;
 
 use gpu_stream_core::{
     Device, DeviceOptions, Error, Result,
-    backend::{DeviceAudit, Stepper, contain},
+    backend::{DeviceAudit, contain},
 };
 
 use crate::{Cpu, Emulator, EmulatorOptions, Schedule, schedule::Seeded};
@@ -155,25 +155,39 @@ impl Explorer {
 
     /// Runs what the test left on any device of the emulator, and fails for what the test has not been told of.
     fn check_what_is_left(&self, emulator: &Emulator, seeded: &Seeded) -> Result<()> {
-        // A fault that a call has returned was the test's to judge.
-        let unjudged: Vec<_> = emulator.devices.iter().filter(|device| !device.has_returned_fault()).collect();
+        // A fault that a call has returned was the test's to judge, whichever devices it reaches.
+        let faults = || emulator.devices().iter().filter_map(|device| Some((device, device.fault()?)));
+        let judged: Vec<_> = faults().map(|(_, fault)| fault).filter(|fault| fault.was_returned()).collect();
         let mut audits = Vec::new();
-        // Callbacks may open more devices.
-        for opened in std::iter::repeat_with(|| seeded.take_audits(true)).take_while(|opened| !opened.is_empty()) {
-            opened.iter().try_for_each(|audit| audit.finish_callbacks())?;
-            audits.extend(opened);
-        }
-        let finished: Vec<_> = audits.iter().map(|audit| audit.finish_work()).collect();
-        // Dropped devices have work too. And a stream that is left ready would keep the emulator for good.
-        while seeded.step() {}
-        unjudged.iter().try_for_each(|device| device.check())?;
-        finished.into_iter().filter(|outcome| !matches!(outcome, Err(Error::Fault { .. }))).collect::<Result<()>>()?;
+        let finished = finish_all(emulator, seeded, &mut audits);
+        faults()
+            .filter(|(_, fault)| !judged.iter().any(|judged| fault.has_origin_of(judged)))
+            .try_for_each(|(device, _)| device.check())?;
+        finished?;
         if let Some(panic) = audits.iter().flat_map(|audit| audit.take_panics()).next() {
             return Err(panic);
         }
         match self.leaks {
             Leaks::Allowed => Ok(()),
             Leaks::Denied => audits.iter().try_for_each(|audit| report_leaks(audit.as_ref())),
+        }
+    }
+}
+
+/// Runs callbacks, host steps and work until none is left. Each may add more of any kind, on any device.
+fn finish_all(emulator: &Emulator, seeded: &Seeded, audits: &mut Vec<Box<dyn DeviceAudit>>) -> Result<()> {
+    let unless_fault = |outcome| if matches!(outcome, Err(Error::Fault { .. })) { Ok(()) } else { outcome };
+    loop {
+        let before = seeded.activity();
+        audits.extend(seeded.take_audits(true));
+        audits.iter().try_for_each(|audit| audit.finish_callbacks())?;
+        audits.iter().try_for_each(|audit| unless_fault(audit.finish_work()))?;
+        // Dropped devices and raw streams have work too.
+        for stream in emulator.devices().iter().flat_map(|device| device.live_streams()) {
+            unless_fault(stream.device.scheduler.block(&stream.tail()))?;
+        }
+        if seeded.activity() == before {
+            return Ok(());
         }
     }
 }

@@ -5,7 +5,7 @@
 //! A waiter stores `wake_at` and then reads `completed`; a runner does the reverse. So one of them sees the other.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     ops::Deref,
     sync::{
         Arc, Mutex,
@@ -15,7 +15,12 @@ use std::{
 
 use gpu_stream_core::{Result, StreamId, StreamKind, StreamOptions, backend::contain};
 
-use crate::{device::DeviceState, gate::GateState, lock, work::Work};
+use crate::{
+    device::{DeviceState, Fault},
+    gate::GateState,
+    lock,
+    work::Work,
+};
 
 /// One step of a stream.
 pub(crate) enum Item {
@@ -46,17 +51,17 @@ impl Point {
         Ok(is_reached)
     }
 
-    /// Parks `waiter` here, unless the point is reached. Says whether it did; an error is the cause of a fault.
-    fn park(&self, waiter: &Arc<StreamState>) -> Result<bool, String> {
+    /// Parks `waiter` here, unless the point is reached. Says whether it did; an error is the waiter's fault.
+    fn park(&self, waiter: &Arc<StreamState>) -> Result<bool, Fault> {
         let mut waiters = lock(&self.stream.waiters);
         self.stream.wake_at.fetch_min(self.count, SeqCst);
         if self.is_reached() {
             return Ok(false);
         }
-        if let Some(cause) = self.stream.device.fault() {
-            return Err(format!("it waited for device {}, where {cause}", self.stream.device.info.ordinal));
+        if let Some(fault) = self.stream.device.fault() {
+            return Err(fault.spread_from(self.stream.device.info.ordinal));
         }
-        waiters.push((self.count, waiter.clone()));
+        waiters.entry(self.count).or_default().push(waiter.clone());
         Ok(true)
     }
 }
@@ -110,7 +115,8 @@ pub(crate) struct StreamState {
     completed: CachePadded<AtomicU64>,
     /// No more than the least count in `waiters`.
     wake_at: AtomicU64,
-    waiters: Mutex<Vec<(u64, Arc<StreamState>)>>,
+    /// Parked streams, by the count that they wait for.
+    waiters: Mutex<BTreeMap<u64, Vec<Arc<StreamState>>>>,
     blocker: Mutex<Option<Blocker>>,
 }
 
@@ -201,8 +207,8 @@ impl StreamState {
                 match self.try_item(item) {
                     Ok(Turn::Continues) => self.complete(items.pop_front()),
                     Ok(Turn::Ended) => return Turn::Ended,
-                    Err(cause) => {
-                        self.device.raise(cause);
+                    Err(fault) => {
+                        self.device.raise(fault);
                         return Turn::Ended;
                     }
                 }
@@ -212,20 +218,20 @@ impl StreamState {
     }
 
     #[inline]
-    fn try_item(self: &Arc<Self>, item: &Item) -> Result<Turn, String> {
+    fn try_item(self: &Arc<Self>, item: &Item) -> Result<Turn, Fault> {
         match item {
-            Item::Work(work) => work.run(&self.device).map(|()| Turn::Continues),
+            Item::Work(work) => work.run(&self.device).map(|()| Turn::Continues).map_err(Fault::new),
             Item::Wait(point) if point.is_reached() => Ok(Turn::Continues),
             Item::Wait(point) => self.park_at(Blocker::Stream(point.stream.clone()), || point.park(self)),
             Item::Hold(gate) => self.park_at(Blocker::Gate, || Ok(gate.park(self))),
         }
     }
 
-    fn park_at(&self, blocker: Blocker, park: impl FnOnce() -> Result<bool, String>) -> Result<Turn, String> {
+    fn park_at(&self, blocker: Blocker, park: impl FnOnce() -> Result<bool, Fault>) -> Result<Turn, Fault> {
         // Set first, as whoever wakes the stream clears it.
         *lock(&self.blocker) = Some(blocker);
         let parked = park();
-        if parked != Ok(true) {
+        if !matches!(parked, Ok(true)) {
             *lock(&self.blocker) = None;
         }
         Ok(if parked? { Turn::Ended } else { Turn::Continues })
@@ -235,7 +241,7 @@ impl StreamState {
     fn complete(&self, item: Option<Item>) {
         // It may hold the last reference to a kernel's body, whose drop is the user's code.
         if let Err(error) = contain(|| drop(item)) {
-            return self.device.raise(error.to_string());
+            return self.device.raise(Fault::new(error.to_string()));
         }
         let completed = self.completed.fetch_add(1, SeqCst) + 1;
         if completed >= self.wake_at.load(SeqCst) {
@@ -245,10 +251,10 @@ impl StreamState {
 
     fn wake_up_to(&self, completed: u64) {
         let mut waiters = lock(&self.waiters);
-        let woken: Vec<_> = waiters.extract_if(.., |(count, _)| *count <= completed).collect();
-        self.wake_at.store(waiters.iter().map(|(count, _)| *count).min().unwrap_or(u64::MAX), SeqCst);
+        let woken = take_up_to(&mut waiters, &completed);
+        self.wake_at.store(waiters.first_key_value().map_or(u64::MAX, |(count, _)| *count), SeqCst);
         drop(waiters);
-        woken.into_iter().for_each(|(_, stream)| stream.make_ready());
+        woken.into_iter().for_each(StreamState::make_ready);
     }
 
     /// After a fault: drops the items, and wakes the streams of other devices, which then fault too.
@@ -269,5 +275,47 @@ impl StreamState {
 impl Drop for StreamState {
     fn drop(&mut self) {
         lock(&self.device.streams).remove(&self.id);
+    }
+}
+
+/// Takes the waiters whose point is no later than `reached`, without a look at the rest.
+fn take_up_to<K: Ord, T>(waiters: &mut BTreeMap<K, Vec<T>>, reached: &K) -> Vec<T> {
+    let mut taken = Vec::new();
+    while let Some(first) = waiters.first_entry().filter(|first| first.key() <= reached) {
+        taken.extend(first.remove());
+    }
+    taken
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, cmp::Ordering};
+
+    use super::*;
+
+    thread_local!(static COMPARISONS: Cell<u32> = const { Cell::new(0) });
+
+    #[derive(PartialEq, Eq)]
+    struct Counted(u32);
+
+    impl Ord for Counted {
+        fn cmp(&self, other: &Self) -> Ordering {
+            COMPARISONS.set(COMPARISONS.get() + 1);
+            self.0.cmp(&other.0)
+        }
+    }
+
+    impl PartialOrd for Counted {
+        fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+            Some(self.cmp(other))
+        }
+    }
+
+    #[test]
+    fn waking_costs_the_same_however_many_wait_for_later_points() {
+        let mut waiters: BTreeMap<_, _> = (0..1000).map(|point| (Counted(point), vec![point])).collect();
+        COMPARISONS.set(0);
+        (0..1000).for_each(|point| assert_eq!(take_up_to(&mut waiters, &Counted(point)), [point]));
+        assert!(COMPARISONS.get() <= 2000, "{} comparisons", COMPARISONS.get());
     }
 }

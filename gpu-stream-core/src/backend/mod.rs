@@ -9,12 +9,13 @@ mod stepper;
 
 pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
 pub use memory::{ALIGNMENT, Address, Attempt, Region, Word};
-pub use stepper::{DeviceAudit, Stepper};
+pub use stepper::{DeviceAudit, HostSide, Stepper};
 
 use std::sync::Arc;
 
 pub use crate::base::{
     AccessSet, Backoff, Process, as_kernel_body, contain, is_bookkeeping, permit_blocking, poll_until,
+    yield_briefly_until,
 };
 use crate::{
     base::{Access, Grid, PriorityRange, Result, StreamOptions},

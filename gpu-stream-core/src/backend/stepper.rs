@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{any::Any, sync::Arc, time::Duration};
 
 use crate::base::{Error, Result};
 
@@ -21,6 +21,26 @@ pub trait Stepper: Send + Sync + 'static {
     fn device_opened(&self, audit: Box<dyn DeviceAudit>) {
         drop(audit);
     }
+
+    /// The host side of all devices with this schedule, which is the first that was `offered`.
+    #[doc(hidden)]
+    fn share_host_side(&self, offered: Arc<dyn HostSide>) -> Arc<dyn HostSide> {
+        offered
+    }
+
+    /// Host code that is part of the schedule has begun or ended, which ends the [quiet](Self::quiet_for).
+    #[doc(hidden)]
+    fn note_activity(&self) {}
+}
+
+/// The host steps and callbacks of the devices that share a schedule, for its waits on raw streams.
+#[doc(hidden)]
+pub trait HostSide: Any + Send + Sync {
+    /// Runs the host steps of one device that are ready. Says whether there were any.
+    fn run_host_step(&self) -> bool;
+
+    /// Whether another thread is in a host step or a callback that may yet end this thread's wait.
+    fn is_running(&self) -> bool;
 }
 
 /// What a test runner checks of a device when the test has ended. It does not keep the device alive.

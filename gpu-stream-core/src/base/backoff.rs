@@ -84,3 +84,15 @@ pub fn poll_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     }
     Ok(())
 }
+
+/// Polls for about as long as a sleep and its wake-up would take, for a thread that hands short work to another.
+#[doc(hidden)]
+pub fn yield_briefly_until<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    let since = Instant::now();
+    loop {
+        match poll() {
+            None if since.elapsed() < SPIN => std::thread::yield_now(),
+            polled => return polled,
+        }
+    }
+}

@@ -23,7 +23,7 @@ pub use access::Access;
 pub(crate) use access::overlap;
 pub use access_set::AccessSet;
 pub(crate) use backoff::SPIN;
-pub use backoff::{Backoff, Idle, poll_until};
+pub use backoff::{Backoff, Idle, poll_until, yield_briefly_until};
 pub(crate) use bookkeeping::bookkeeping;
 pub use bookkeeping::is_bookkeeping;
 pub use error::{Error, LayoutProblem, Refused, Result, TimingProblem};

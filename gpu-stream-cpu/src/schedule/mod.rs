@@ -68,11 +68,18 @@ impl Scheduler {
         self.seeded().into_iter().for_each(|seeded| seeded.note_wanted(stream));
     }
 
+    /// Runs one item of a seeded schedule on this thread, and says whether it did.
+    ///
+    /// Not in a kernel's body or a host step: the item would run inside that one, and might need its threads.
+    pub(crate) fn step(&self) -> bool {
+        self.seeded().is_some_and(|seeded| permit_blocking("running other work").is_ok() && seeded.step())
+    }
+
     /// Polls on the program's behalf: a seeded schedule advances, so a loop of polls ends.
     pub(crate) fn poll(&self, peek: impl FnOnce() -> Result<bool>) -> Result<bool> {
         let is_done = peek()?;
-        if let (false, Some(seeded)) = (is_done, self.seeded()) {
-            seeded.step();
+        if !is_done {
+            self.step();
         }
         Ok(is_done)
     }
@@ -85,13 +92,18 @@ impl Scheduler {
         let Some(seeded) = self.seeded() else { return poll_until(|| point.peek()) };
         let mut stalled = None;
         while !point.peek()? {
-            if seeded.step() {
+            if seeded.run_host_step() || seeded.step() {
                 stalled = None;
                 continue;
             }
             let (since, backoff) =
                 stalled.get_or_insert_with(|| (std::time::Instant::now(), Backoff::new(Idle::Sleep)));
-            if let Some(streams) = seeded.deadlock(since.elapsed()) {
+            if !seeded.is_host_code_running()
+                && let Some(streams) = seeded.deadlock(since.elapsed())
+                // Host code may have ended since the last look.
+                && !seeded.run_host_step()
+                && !point.peek()?
+            {
                 let report = format!("the host is waiting for {:?}, and nothing can run\n{streams}", point.stream.name);
                 return Err(Error::Deadlock { report });
             }
@@ -102,9 +114,11 @@ impl Scheduler {
 
     /// Holds a submitter back until `point`, or until a fault.
     pub(crate) fn throttle(&self, point: &Point) -> Result<()> {
-        let Some(seeded) = self.seeded() else { return poll_until(|| point.peek()) };
+        if self.seeded().is_none() {
+            return poll_until(|| point.peek());
+        }
         // The stream may wait for a host step, which this thread cannot run from here.
-        while !point.peek()? && seeded.step() {}
+        while !point.peek()? && self.step() {}
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use fastrand::Rng;
 use gpu_stream_core::{
     Result,
-    backend::{DeviceAudit, Stepper, contain},
+    backend::{DeviceAudit, HostSide, Stepper, contain, yield_briefly_until},
 };
 
 use super::{kernel_pool, lazy::Lazy, ranked::Ranked, uniform::Uniform};
@@ -39,9 +39,18 @@ struct SeededState {
     wanted: Weak<StreamState>,
     running: usize,
     last_activity: Instant,
+    /// How often anything was submitted or ran.
+    activity: u64,
     devices: Vec<Weak<DeviceState>>,
     /// `None` unless a test runner is collecting them.
     audits: Option<Vec<Box<dyn DeviceAudit>>>,
+}
+
+impl SeededState {
+    fn note_activity(&mut self) {
+        self.last_activity = Instant::now();
+        self.activity += 1;
+    }
 }
 
 /// The scheduler of [`Schedule::Seeded`](crate::Schedule::Seeded). Core drives it as a [`Stepper`].
@@ -51,6 +60,7 @@ pub(crate) struct Seeded {
     threads: Option<NonZeroUsize>,
     /// Made for the first kernel.
     kernel_pool: OnceLock<Result<rayon::ThreadPool>>,
+    host_side: OnceLock<Arc<dyn HostSide>>,
 }
 
 impl Seeded {
@@ -69,6 +79,7 @@ impl Seeded {
             wanted: Weak::new(),
             running: 0,
             last_activity,
+            activity: 0,
             devices: Vec::new(),
             audits: None,
         };
@@ -77,6 +88,7 @@ impl Seeded {
             state: Mutex::new(state),
             threads: options.threads,
             kernel_pool: OnceLock::new(),
+            host_side: OnceLock::new(),
         })
     }
 
@@ -88,7 +100,7 @@ impl Seeded {
         let (sender, ended) = mpsc::channel();
         // Not `install`: a thread of another pool would run that pool's jobs while it waits.
         pool.as_ref().map_err(Clone::clone)?.spawn(move || _ = sender.send(contain(body)));
-        ended.recv().expect("the pool outlives its jobs")
+        yield_briefly_until(|| ended.try_recv().ok()).unwrap_or_else(|| ended.recv().expect("the pool runs its jobs"))
     }
 
     /// Gives the audits of the devices that were opened since the last call. Later ones are kept if `collects`.
@@ -103,11 +115,20 @@ impl Seeded {
     pub(super) fn add_ready(&self, stream: Arc<StreamState>) {
         let mut state = lock(&self.state);
         state.ready.push(stream);
-        state.last_activity = Instant::now();
+        state.note_activity();
     }
 
-    pub(super) fn note_activity(&self) {
-        lock(&self.state).last_activity = Instant::now();
+    /// A count that changes whenever anything is submitted or runs, on a device or as a callback.
+    pub(crate) fn activity(&self) -> u64 {
+        lock(&self.state).activity
+    }
+
+    pub(super) fn run_host_step(&self) -> bool {
+        self.host_side.get().is_some_and(|host| host.run_host_step())
+    }
+
+    pub(super) fn is_host_code_running(&self) -> bool {
+        self.host_side.get().is_some_and(|host| host.is_running())
     }
 
     pub(super) fn note_wanted(&self, stream: &Arc<StreamState>) {
@@ -129,7 +150,7 @@ impl Stepper for Seeded {
         let mut state = lock(&self.state);
         state.ready.extend(stays_ready.then(|| stream.clone()));
         state.running -= 1;
-        state.last_activity = Instant::now();
+        state.note_activity();
         true
     }
 
@@ -137,6 +158,14 @@ impl Stepper for Seeded {
         if let Some(audits) = &mut lock(&self.state).audits {
             audits.push(audit);
         }
+    }
+
+    fn share_host_side(&self, offered: Arc<dyn HostSide>) -> Arc<dyn HostSide> {
+        self.host_side.get_or_init(|| offered).clone()
+    }
+
+    fn note_activity(&self) {
+        lock(&self.state).note_activity();
     }
 
     fn choose(&self, count: usize) -> usize {

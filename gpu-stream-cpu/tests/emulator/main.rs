@@ -2,6 +2,7 @@
 
 mod devices;
 mod explore;
+mod host_code;
 mod injection;
 mod parallel;
 mod rayon_kernels;

@@ -3,7 +3,7 @@
 use gpu_stream_core::{Error, Event, EventKind, Queue, Result, Stream};
 use gpu_stream_cpu::Cpu;
 
-use crate::support::{Log, device, launch, schedules};
+use crate::support::{Log, device, launch, schedules, seed};
 
 type Call = fn(&Queue<Cpu>) -> Result<()>;
 type Code = Box<dyn Fn() + Send + Sync>;
@@ -60,4 +60,32 @@ fn a_kernels_rayon_job_may_not_block_on_its_queue() -> Result<()> {
             })
         })
     })
+}
+
+#[test]
+fn a_poll_in_a_kernel_or_a_host_step_runs_no_other_work() -> Result<()> {
+    for number in 0..3 {
+        let (device, log) = (device(seed(number).threads(1.try_into().unwrap())), Log::default());
+        for index in 0..6 {
+            let (queue, log) = (device.queue("polling")?, log.clone());
+            let raw = queue.raw()?.clone();
+            let poll = move || {
+                log.note("begins");
+                log.note(raw.is_done().unwrap());
+            };
+            if index % 2 == 0 {
+                launch(&queue, poll)?;
+            } else {
+                drop(queue.host_step(move || {
+                    poll();
+                    Ok(())
+                })?);
+            }
+        }
+        let ended = log.clone();
+        std::thread::spawn(move || ended.note(device.synchronize().is_ok()));
+        log.wait_for(13);
+        assert_eq!(log.entries().concat(), "beginsfalse".repeat(6) + "true");
+    }
+    Ok(())
 }

@@ -225,3 +225,28 @@ fn waiting_for_a_users_token_is_no_deadlock() -> Result<()> {
     assert!(matches!(pool.acquire(), Err(Error::Deadlock { .. })), "no such token is left");
     Ok(())
 }
+
+#[test]
+fn a_dropped_emulator_ends_its_threads_though_a_stream_is_ready() -> Result<()> {
+    struct NoteOnDrop(Log);
+    impl Drop for NoteOnDrop {
+        fn drop(&mut self) {
+            self.0.note("the thread ends");
+        }
+    }
+    thread_local!(static AT_EXIT: std::cell::OnceCell<NoteOnDrop> = const { std::cell::OnceCell::new() });
+
+    for number in 0..3 {
+        let (device, log) = (device(seed(number)), Log::default());
+        let (first, second, shared) = (device.queue("first")?, device.queue("second")?, log.clone());
+        launch(&first, move || AT_EXIT.with(|at_exit| _ = at_exit.get_or_init(|| NoteOnDrop(shared.clone()))))?;
+        second.wait_for([&first])?;
+        first.synchronize()?;
+        // No queue knows of this one, so the device's drop does not run it.
+        let (raw, gate) = (device.backend().stream(&"raw".into())?, device.backend().gate()?);
+        device.backend().hold(&raw, &gate)?;
+        drop((raw, gate, first, second, device));
+        log.wait_for(1);
+    }
+    Ok(())
+}

@@ -79,6 +79,61 @@ fn a_mistake_on_another_device_of_the_emulator_fails() {
 }
 
 #[test]
+fn a_panic_at_the_end_of_a_chain_that_the_test_left_fails() {
+    /// Each link's callback gives the next queue a kernel and a callback.
+    fn chain(mut queues: Vec<Queue<Cpu>>) {
+        let Some(queue) = queues.pop() else { return blunder() };
+        launch(&queue, || {}).unwrap();
+        queue.notify(move |_| chain(queues));
+    }
+    assert_every_seed_fails("blunder", |device| {
+        let (here, there) = (device.queue("here")?, peer(device)?.queue("there")?);
+        chain([&here, &here, &there, &here, &there].map(Queue::clone).into());
+        Ok(())
+    });
+    assert_every_seed_fails("blunder", |device| {
+        let (queue, busy) = (device.queue("step")?, device.queue("busy")?);
+        (0..20).try_for_each(|_| launch(&busy, || {}))?;
+        let step = move || {
+            let next = busy.clone();
+            busy.notify(move |_| chain(vec![next; 2]));
+            Ok(())
+        };
+        queue.host_step(step).map(drop)
+    });
+}
+
+#[test]
+fn work_that_a_dropped_device_left_behind_a_shut_gate_fails() {
+    assert_every_seed_fails("\"stuck\" is held", |device| {
+        let second = peer(device)?;
+        let (queue, gate) = (second.queue("stuck")?, second.gate()?);
+        queue.hold(&gate)?;
+        forget(gate);
+        launch(&queue, || {})
+    });
+}
+
+#[test]
+fn a_fault_that_spreads_counts_as_returned_if_either_device_returned_it() {
+    for asked in 0..2 {
+        impatient().run(0..12, |device| {
+            let queues = [device.queue("faulty")?, peer(device)?.queue("waiting")?];
+            launch(&queues[0], blunder)?;
+            queues[1].wait_for([&queues[0]])?;
+            assert!(matches!(queues[asked].synchronize(), Err(Error::Fault { .. })));
+            Ok(())
+        });
+    }
+    assert_every_seed_fails("blunder", |device| {
+        device.backend().fault_kernel(1);
+        launch(&device.queue("handled")?, || {})?;
+        assert!(device.synchronize().is_err());
+        launch(&peer(device)?.queue("apart")?, blunder)
+    });
+}
+
+#[test]
 fn a_seed_repeats_though_a_busy_device_is_dropped() {
     let order_under = |seed| {
         let log = Log::default();

@@ -2,7 +2,10 @@
 
 mod list;
 mod panics;
+mod peers;
 mod schedule;
+mod tasks;
+mod turn;
 mod waiting;
 mod worker;
 
@@ -10,8 +13,8 @@ use std::{fmt, sync::Arc, time::Instant};
 
 pub(crate) use list::CompletionList;
 use panics::Panics;
-pub(super) use schedule::RunningTask;
 use schedule::ScheduleHooks;
+pub(super) use tasks::RunningTask;
 pub(crate) use waiting::ReactorCore;
 pub(super) use waiting::{NextPoll, WaitTimer};
 

@@ -3,63 +3,51 @@
 //! A GPU advances on its own. Under a seeded schedule nothing does: device work, host steps and callbacks run only while
 //! a host thread waits or polls, in an order that the seed picks. The rest of core reports here what the program does,
 //! as in [`poll_missed`](ReactorCore::poll_missed) and [`wait_ended`](ReactorCore::wait_ended), and asks before it starts
-//! a helper thread. With any other backend the reports do nothing.
+//! a helper thread. With any other backend the reports do nothing. `turn`, `peers` and `tasks` hold the state for this.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-        mpsc,
-    },
+    any::Any,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
-use super::{Drive, ReactorCore, WaitTimer, list::has_passed, worker::Worker};
+use super::{
+    Drive, ReactorCore, WaitTimer,
+    list::has_passed,
+    peers::Peers,
+    tasks::TaskCount,
+    turn::{TAKE_OVER_AFTER, Turn},
+    worker::Worker,
+};
 use crate::{
-    backend::{Backend, DeviceAudit, Stepper},
-    base::{Awaited, Error, Result, UserCode, bookkeeping, locks},
+    backend::{Backend, DeviceAudit, HostSide, Stepper},
+    base::{Awaited, Error, Result, UserCode, bookkeeping, yield_briefly_until},
 };
 
-/// How long one thread waits for another that should act, before it acts itself.
-const TAKE_OVER_AFTER: Duration = Duration::from_secs(1);
-
-thread_local! {
-    /// How many of the host tasks that this thread has spawned are running.
-    static RUNNING_TASKS: Arc<AtomicUsize> = Arc::default();
-}
-
-/// A host task that may yet return a lease, so that its spawner's wait for one is no deadlock.
-pub(crate) struct RunningTask(Arc<AtomicUsize>);
-
-impl RunningTask {
-    pub(crate) fn spawned_here() -> Self {
-        let count = RUNNING_TASKS.try_with(Arc::clone).unwrap_or_default();
-        count.fetch_add(1, Ordering::AcqRel);
-        Self(count)
-    }
-}
-
-impl Drop for RunningTask {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::AcqRel);
-    }
-}
+/// A callback that always adds another must not keep a wait from returning.
+const MOST_TURNS_AFTER_WAIT: usize = 256;
 
 /// How a device's work advances: on its own, or through the backend's [`Stepper`].
 #[derive(Default)]
 pub(super) struct ScheduleHooks {
     stepper: Option<Arc<dyn Stepper>>,
-    /// For a worker: some thread is running its actions. One does at a time, as on a GPU.
-    is_in_turn: AtomicBool,
+    /// Empty without a stepper.
+    peers: Arc<Peers>,
+    /// For a worker.
+    pub(super) turn: Turn,
 }
 
 impl ScheduleHooks {
     pub(super) fn of(backend: &impl Backend) -> Self {
-        Self { stepper: backend.stepper(), is_in_turn: false.into() }
+        let stepper = backend.stepper();
+        let shared =
+            stepper.as_ref().map(|it| it.share_host_side(Arc::<Peers>::default()) as Arc<dyn Any + Send + Sync>);
+        let peers = shared.and_then(|shared| shared.downcast().ok()).unwrap_or_default();
+        Self { stepper, peers, turn: Turn::default() }
     }
 
     pub(super) fn for_worker(&self) -> Self {
-        Self { stepper: self.stepper.clone(), is_in_turn: false.into() }
+        Self { stepper: self.stepper.clone(), peers: self.peers.clone(), turn: Turn::default() }
     }
 
     /// Whether work runs only while the host waits or polls.
@@ -67,44 +55,43 @@ impl ScheduleHooks {
         self.stepper.is_some()
     }
 
-    /// Finishes `worker`'s entries if the host blocks elsewhere, as on a channel that a callback sends to.
+    /// A worker's turn is asked for, or has finished an entry. Each timeout of a schedule starts anew.
+    pub(super) fn note_progress(&self) {
+        if let Some(stepper) = &self.stepper {
+            self.turn.note_progress();
+            stepper.note_activity();
+        }
+    }
+
+    /// Takes the turns that `worker` is given. Finishes its entries unasked if the host blocks elsewhere, as on a channel
+    /// that a callback sends to.
     ///
     /// Says `false` if there is no schedule, and the worker's thread must poll as usual.
     pub(super) fn takes_workers_turn(&self, worker: &Worker, waited: Duration) -> bool {
-        if let Some(stepper) = self.stepper.as_ref().filter(|it| it.quiet_for().min(waited) >= TAKE_OVER_AFTER) {
+        let Some(stepper) = &self.stepper else { return false };
+        if self.turn.is_asked() {
+            while yield_briefly_until(|| self.turn.is_asked().then(|| worker.take_turn())).is_some() {}
+        } else if stepper.quiet_for().min(waited) >= TAKE_OVER_AFTER {
             while worker.has_work() && (worker.take_turn() || stepper.step()) {}
         }
-        self.is_host_driven()
+        true
     }
 }
 
 impl Worker {
-    fn is_in_turn(&self) -> bool {
-        self.schedule.is_in_turn.load(Ordering::Acquire)
-    }
-
     /// `poll_lists`, unless another thread is at it.
     fn take_turn(&self) -> bool {
-        if self.schedule.is_in_turn.swap(true, Ordering::AcqRel) {
-            return false;
-        }
-        let has_progressed = self.poll_lists(None);
-        self.schedule.is_in_turn.store(false, Ordering::Release);
-        has_progressed
+        self.schedule.turn.take(|| self.schedule.peers.tasks.count_spawns(|| self.poll_lists(None)))
     }
 
-    /// Runs the user's ready code on another thread, as a real worker would, and waits for that.
-    ///
-    /// The code may want a lock that this thread holds, so after a while this thread goes on without it.
-    fn give_turn(self: &Arc<Self>) -> bool {
-        if self.is_in_turn() || !self.has_ready_entry() {
-            return false;
-        }
-        let (worker, (sender, ended)) = (self.clone(), mpsc::channel());
-        match locks::spawn("gpu-stream-turn", move || _ = sender.send(worker.take_turn())) {
-            Ok(()) => ended.recv_timeout(TAKE_OVER_AFTER).unwrap_or(false),
-            Err(_) => self.take_turn(),
-        }
+    /// Has the worker's thread run the user's ready code, as on a GPU, and waits for that.
+    pub(super) fn give_turn(self: &Arc<Self>) -> bool {
+        let turn = &self.schedule.turn;
+        let is_due = self.has_work() && turn.is_idle() && self.has_ready_entry();
+        let Some(ticket) = is_due.then(|| turn.ask()).flatten() else { return false };
+        self.schedule.note_progress();
+        self.announce(None);
+        if self.has_thread() { turn.wait_for(ticket) } else { self.take_turn() }
     }
 }
 
@@ -123,7 +110,11 @@ impl ReactorCore {
         }
         // After a fault no stream reaches its host steps, so no wait would drive them.
         while bookkeeping(|| self.check()).is_err() && self.background.give_turn() {}
-        while self.options.drive == Drive::Worker && (self.tokens.poll_lists(None) | self.callbacks.give_turn()) {}
+        for _ in 0..MOST_TURNS_AFTER_WAIT {
+            if self.options.drive != Drive::Worker || !(self.tokens.poll_lists(None) | self.callbacks.give_turn()) {
+                break;
+            }
+        }
     }
 
     /// An error that the library had kept goes to the program now. A schedule notes that, if it is the device's fault.
@@ -134,9 +125,12 @@ impl ReactorCore {
         }
     }
 
-    /// Offers a new device to whoever runs tests under the schedule.
-    pub(crate) fn device_opened(&self, audit: impl FnOnce() -> Box<dyn DeviceAudit>) {
-        self.schedule.stepper.iter().zip([audit]).for_each(|(stepper, audit)| stepper.device_opened(audit()));
+    /// Makes a new device a part of the schedule, and offers it to whoever runs tests under that.
+    pub(crate) fn device_opened(self: &Arc<Self>, audit: impl FnOnce() -> Box<dyn DeviceAudit>) {
+        if let Some(stepper) = &self.schedule.stepper {
+            self.schedule.peers.add(self);
+            stepper.device_opened(audit());
+        }
     }
 
     /// Does `wait`, which the driver would do within a call, if there is a schedule that can report its deadlock.
@@ -200,10 +194,12 @@ impl ReactorCore {
     pub(super) fn advance_schedule(&self) -> bool {
         let is_stalling_a_stream = !matches!(UserCode::running(), None | Some(UserCode::Callback));
         let stepper = self.schedule.stepper.as_ref().filter(|_| !is_stalling_a_stream);
-        stepper.is_some_and(|stepper| self.background.give_turn() || stepper.step())
+        stepper.is_some_and(|stepper| self.schedule.peers.run_host_step() || stepper.step())
     }
 
-    /// Does the workers' job if the schedule so chooses, and says whether an entry finished. `None` without a schedule.
+    /// Does the job of each device's workers if the schedule so chooses, and says whether an entry finished.
+    ///
+    /// `None` without a schedule.
     pub(super) fn finish_as_scheduled(&self, has_stepped: bool) -> Option<bool> {
         let stepper = self.schedule.stepper.as_ref()?;
         // Choices are drawn only after a step, so that time spent stalled does not use up the seed's numbers.
@@ -213,23 +209,30 @@ impl ReactorCore {
                 worker.has_work() && stepper.choose(2) == 0
             }
         };
-        let has_finished_token = has_turn(&self.tokens) && self.tokens.poll_lists(None);
-        Some((has_turn(&self.callbacks) && self.callbacks.give_turn()) || has_finished_token)
+        let mut has_finished = false;
+        for reactor in self.schedule.peers.reactors().iter().filter(|it| it.options.drive == Drive::Worker) {
+            has_finished |= has_turn(&reactor.tokens) && reactor.tokens.poll_lists(None);
+            has_finished |= has_turn(&reactor.callbacks) && reactor.callbacks.give_turn();
+        }
+        Some(has_finished)
     }
 
     /// For a thread that has `waited` this long with nothing to run. Host code that still runs may yet end the wait.
     pub(super) fn detect_deadlock(&self, call: &'static str, on: Awaited, waited: Duration) -> Result<()> {
-        let is_running = |count: &AtomicUsize| count.load(Ordering::Acquire) > 0;
-        let may_end = self.background.is_in_turn()
-            || (self.callbacks.is_in_turn() && UserCode::running().is_none())
+        let Some(stepper) = &self.schedule.stepper else { return Ok(()) };
+        let peers = &self.schedule.peers;
+        // Turns come first, as one may spawn a task and then end.
+        let may_end = peers.is_running()
             || match on {
                 Awaited::Device => false,
                 Awaited::Host => {
-                    is_running(&self.watched_external) || RUNNING_TASKS.try_with(|tasks| is_running(tasks)) == Ok(true)
+                    peers.reactors().iter().any(|reactor| reactor.watched_external.load(Ordering::Acquire) > 0)
+                        || peers.tasks.is_any_running()
+                        || TaskCount::of_this_thread().is_any_running()
                 }
                 Awaited::External => true,
             };
-        match self.schedule.stepper.as_ref().filter(|_| !may_end).and_then(|stepper| stepper.deadlock(waited)) {
+        match (!may_end).then(|| stepper.deadlock(waited)).flatten() {
             Some(streams) => {
                 Err(Error::Deadlock { report: format!("the host is {call}, and nothing can run\n{streams}") })
             }

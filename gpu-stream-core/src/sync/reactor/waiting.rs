@@ -232,7 +232,9 @@ impl ReactorCore {
                     [&self.tokens, &self.callbacks].into_iter().filter(|worker| !worker.has_thread());
                 needs_entries && without_thread.any(|worker| worker.poll_lists(None))
             }),
-            Drive::Manual => needs_entries && self.finish_ready(None),
+            Drive::Manual => {
+                (needs_entries && self.finish_ready(None)) | self.finish_as_scheduled(has_stepped).unwrap_or(false)
+            }
         };
         has_finished_any || has_stepped
     }

@@ -100,6 +100,7 @@ impl Worker {
 
     pub(super) fn finish_entry(&self, ran: Result<()>) {
         ran.unwrap_or_else(|error| self.panics.report(error));
+        self.schedule.note_progress();
         self.pending.fetch_sub(1, Ordering::AcqRel);
         self.total.fetch_sub(1, Ordering::AcqRel);
     }

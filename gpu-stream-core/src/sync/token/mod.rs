@@ -116,8 +116,7 @@ impl Token {
         let token = Self::of_task(host_task.clone());
         locks::spawn("gpu-stream-task", move || {
             let start = Instant::now();
-            host_task.finish(contain(task).and_then(|result| result), start.elapsed());
-            drop(running);
+            running.run(|| host_task.finish(contain(task).and_then(|result| result), start.elapsed()));
         })?;
         Ok(token)
     }
