@@ -93,7 +93,8 @@ fn a_lease_in_another_devices_running_callback_is_no_deadlock() -> Result<()> {
 #[test]
 fn a_lease_in_a_task_that_a_callback_or_a_task_spawned_is_no_deadlock() -> Result<()> {
     type Spawn = Box<dyn FnOnce() -> Result<()> + Send>;
-    let spawners: [fn(&Queue<Cpu>, Spawn) -> Result<()>; 2] = [
+    type Spawner = fn(&Queue<Cpu>, Spawn) -> Result<()>;
+    let spawners: [Spawner; 2] = [
         |queue, spawn| {
             queue.notify(move |_| spawn().unwrap());
             queue.synchronize_callbacks()
