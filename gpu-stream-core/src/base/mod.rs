@@ -24,7 +24,7 @@ pub use access::Access;
 pub(crate) use access::overlap;
 pub use access_set::AccessSet;
 pub(crate) use backoff::SPIN;
-pub use backoff::{Backoff, Idle, poll_until};
+pub use backoff::{Backoff, Idle, poll_until, yield_briefly_until};
 pub use bookkeeping::note_fault;
 pub(crate) use bookkeeping::{Withheld, bookkeeping, withhold};
 pub use error::{Error, LayoutProblem, Refused, Result, TimingProblem};

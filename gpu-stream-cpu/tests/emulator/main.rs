@@ -3,6 +3,7 @@
 mod chains;
 mod devices;
 mod explore;
+mod host_code;
 mod injection;
 mod kept_faults;
 mod many_lists;

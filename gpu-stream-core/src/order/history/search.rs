@@ -26,7 +26,7 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
         !self.at.is_some_and(|(own, _)| Arc::ptr_eq(own, queue)) && !queue.frontier().has_settled(seq)
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&mut self, queue: &Arc<Q>, seq: u64) -> bool {
         if !self.is_unsettled_elsewhere(queue, seq) {
             return true;
@@ -36,13 +36,15 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
         is_followed
     }
 
-    #[inline]
+    #[inline(always)]
     fn subtree(&mut self, node: &Node<Q>) -> bool {
         match &node.summary.latest {
             _ if node.summary.none_overlaps(&self.new.range) => false,
             Some(latest) if node.summary.all_overlap(&self.new.range) => {
                 let mut all = true;
-                latest.iter().for_each(|position| all &= self.report(&position.queue, position.seq));
+                for position in latest {
+                    all &= self.report(&position.queue, position.seq);
+                }
                 all
             }
             _ => self.descend(node),
@@ -117,12 +119,13 @@ impl<Q: HasFrontier> History<Q> {
         &self,
         new: &NewAccess<'_>,
         at: Option<(&Arc<Q>, u64)>,
-        mut visit: impl FnMut(&Arc<Q>, u64, bool),
+        visit: impl FnMut(&Arc<Q>, u64, bool),
     ) {
         if !new.range.is_empty() {
+            let mut search = Search { history: self, new, at, visit };
             for kind in KINDS {
                 if let Some(root) = self.conflicting(kind, new.access) {
-                    Search { history: self, new, at, visit: &mut visit }.subtree(root);
+                    search.subtree(root);
                 }
             }
         }

@@ -262,7 +262,9 @@ impl ReactorCore {
                 let mut without_thread = self.workers().filter(|worker| worker.has_work() && !worker.has_thread());
                 needs_entries && without_thread.any(|worker| worker.poll_lists(None))
             }),
-            Drive::Manual => needs_entries && self.finish_ready(None),
+            Drive::Manual => {
+                (needs_entries && self.finish_ready(None)) | self.finish_as_scheduled(has_stepped).unwrap_or(false)
+            }
         };
         has_finished_any || has_stepped
     }
