@@ -40,21 +40,12 @@ fn share_and_read(queue: &Queue<Mock>, x: &Buffer<Mock, u32>, y: &Buffer<Mock, u
     unsafe { queue.submit_foreign(work, (x, y)) }
 }
 
-/// Where a buffer's lock is. Locks are taken in address order, and loom needs that to be the same in every run.
-fn lock_address(buffer: &Buffer<Mock, u32>) -> usize {
-    // SAFETY: a buffer is a pointer, a start and a length, with no padding.
-    let words: [usize; 3] = unsafe { std::mem::transmute_copy(buffer) };
-    words.into_iter().max().unwrap()
-}
-
 #[test]
 fn claims_of_two_buffers_in_opposite_orders_do_not_wait_for_each_other() {
     device_model(Waits::Auto, |device| {
         let [first, second] = queues(device, ["first", "second"]);
-        let mut buffers = [first.zeros(1)?, first.zeros(1)?];
+        let buffers = Arc::new([first.zeros(1)?, first.zeros(1)?]);
         first.synchronize()?;
-        buffers.sort_by_key(lock_address);
-        let buffers = Arc::new(buffers);
         let (its_queue, its_buffers) = (first.clone(), buffers.clone());
         let other = spawn(move || share_and_read(&its_queue, &its_buffers[0], &its_buffers[1]));
         share_and_read(&second, &buffers[1], &buffers[0])?;

@@ -1,6 +1,14 @@
 //! A block with the record of who uses it. All parts and views of a buffer share one.
 
-use std::{mem::ManuallyDrop, ops::Range, panic::Location, sync::Arc};
+use std::{
+    mem::ManuallyDrop,
+    ops::Range,
+    panic::Location,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use super::Block;
 use crate::{
@@ -20,6 +28,8 @@ pub(crate) struct Allocation<B: Backend> {
     /// The size of an element, in bytes.
     pub(crate) element: usize,
     pub(crate) len: usize,
+    /// The order in which several are locked. Unlike that of addresses, it is the same in every run, as loom needs.
+    pub(crate) serial: u64,
     pub(crate) state: SpinLock<AllocationState<B>>,
     pub(crate) device: Arc<DeviceCore<B>>,
 }
@@ -57,11 +67,13 @@ impl<B: Backend> Allocation<B> {
         (element, len): (usize, usize),
         allocated_at: &'static Location<'static>,
     ) -> Arc<Self> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
         let name = BufferName { given: None, allocated_at };
         let state =
             AllocationState { history: History::default(), guards: AccessSet::default(), was_recorded: false, name };
         let block = ManuallyDrop::new(block);
-        Arc::new(Self { block, element, len, state: SpinLock::new(state), device: device.clone() })
+        Arc::new(Self { block, element, len, serial, state: SpinLock::new(state), device: device.clone() })
     }
 }
 

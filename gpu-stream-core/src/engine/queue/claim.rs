@@ -25,7 +25,7 @@ impl<B: Backend> QueueCore<B> {
         for BufferAccess { span, access } in operation.accesses {
             let Some(buffer) = span.allocation.state.try_lock().filter(|_| !buffers.is_full()) else {
                 buffers.clear();
-                return self.claim_in_address_order(state, operation, seq);
+                return self.claim_in_lock_order(state, operation, seq);
             };
             are_private = are_private
                 && Arc::ptr_eq(&span.allocation.device, self.device())
@@ -43,16 +43,16 @@ impl<B: Backend> QueueCore<B> {
     }
 
     #[inline(never)]
-    fn claim_in_address_order(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
+    fn claim_in_lock_order(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
         let mut allocations: SmallVec<[_; MOST_PARAMS]> =
             operation.accesses.iter().map(|access| access.span.allocation).collect();
-        allocations.sort_unstable_by_key(|allocation| Arc::as_ptr(allocation));
-        allocations.dedup_by_key(|allocation| Arc::as_ptr(allocation));
+        allocations.sort_unstable_by_key(|allocation| allocation.serial);
+        allocations.dedup_by_key(|allocation| allocation.serial);
         let mut buffers: SmallVec<[_; MOST_PARAMS]> =
             allocations.iter().map(|allocation| allocation.state.lock()).collect();
         self.claim_locked(state, operation, seq, &mut buffers, |index| {
-            let wanted = Arc::as_ptr(operation.accesses[index].span.allocation);
-            allocations.partition_point(|locked| Arc::as_ptr(locked) < wanted)
+            let wanted = operation.accesses[index].span.allocation.serial;
+            allocations.partition_point(|locked| locked.serial < wanted)
         })
     }
 
