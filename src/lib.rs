@@ -16,6 +16,7 @@
 //! | To | Start at |
 //! | --- | --- |
 //! | Submit work | [`Device`], [`Queue`], [`Memory`], [`KernelDef`], [`Graph`] |
+//! | Run kernels that exist already | [`Module`], [`Args`], [`View2d`] |
 //! | Learn that it is done | [`Completions`], [`Token`], [`Download`] |
 //! | Share and overlap streams | [`FixedPool`], [`AuxStream`] |
 //! | Find ordering bugs | [`Waits::Strict`], [`cpu::explore`], [`Gate`] |
@@ -39,13 +40,14 @@ pub mod trace;
 
 // Each name is listed, as each is promised to stay. Core may have more.
 pub use gpu_stream_core::{
-    Access, Acquire, Admission, Argument, Arguments, AtomicElement, Aux, AuxStream, Backend, Backlog, Bare, Buffer,
-    Completions, CopyBudget, Counters, Device, DeviceOptions, DevicePlace, Download, Drive, Error, Event, EventKind,
-    FixedPool, Foreign, Fork, Gate, GpuCode, Graph, Grid, Hazard, Idle, In, InOut, Job, JobTimes, Kernel, KernelDef,
-    LayoutProblem, Lease, Memory, Param, Pinned, PinnedPlace, Place, Pool, Pooled, Priority, PriorityRange, Queue,
-    QueueEvent, Race, RaceSide, RawSlice, Reactor, ReactorOptions, ReadGuard, Recorder, Refused, Result, Shared,
-    Signature, Stream, StreamId, StreamKind, StreamOptions, SyncToken, TimingProblem, Token, Trace, TracedOperation,
-    View, ViewMut, Waits, Watched, WriteGuard, stream_sync,
+    Access, Acquire, Admission, Args, Argument, Arguments, AtomicElement, Aux, AuxStream, Backend, Backlog, Bare,
+    Buffer, CompileOptions, Completions, CopyBudget, Counters, Device, DeviceOptions, DevicePlace, Download, Drive,
+    Error, Event, EventKind, FixedPool, Foreign, Fork, Function, Gate, GpuCode, Graph, Grid, Hazard, Idle, In, InOut,
+    Job, JobTimes, Kernel, KernelDef, LayoutProblem, Lease, Memory, Module, Param, Pinned, PinnedPlace, Place, Pool,
+    Pooled, Priority, PriorityRange, Queue, QueueEvent, Race, RaceSide, RawArgs, RawSlice, Reactor, ReactorOptions,
+    ReadGuard, Readable, Recorder, Refused, Result, Shared, Signature, Stream, StreamId, StreamKind, StreamOptions,
+    SyncToken, TimingProblem, Token, Trace, TracedOperation, View, View2d, ViewMut, ViewMut2d, Waits, Watched,
+    Writable, WriteGuard, stream_sync,
 };
 #[doc(no_inline)]
 pub use gpu_stream_core::{Pod, bytemuck};
@@ -66,8 +68,8 @@ cfg_if::cfg_if! {
 /// the device of each buffer and kernel. Raw streams and events are public, so they check their own arguments.
 pub mod backend {
     pub use gpu_stream_core::backend::{
-        ALIGNMENT, Address, Attempt, Backend, Backoff, DeviceInfo, HostBody, KernelCode, KernelLimits, ParamKind,
-        Passing, Region, Stepper, Word, as_kernel_body, contain, permit_blocking, poll_until,
+        ALIGNMENT, Address, Attempt, Backend, Backoff, CopyShape, DeviceInfo, HostBody, KernelCode, KernelLimits,
+        ParamKind, Passing, Region, Stepper, Word, as_kernel_body, contain, permit_blocking, poll_until,
     };
 }
 

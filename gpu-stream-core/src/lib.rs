@@ -26,14 +26,15 @@ pub use bytemuck::{self, Pod};
 
 pub use crate::{
     api::{
-        Argument, Arguments, AtomicElement, Bare, Buffer, Counters, Device, DeviceOptions, DevicePlace, Download,
-        Foreign, Gate, Graph, In, InOut, Kernel, KernelDef, Memory, Param, Pinned, PinnedPlace, Queue, QueueEvent,
-        RawSlice, ReadGuard, Recorder, Shared, Signature, View, ViewMut, WriteGuard,
+        Args, Argument, Arguments, AtomicElement, Bare, Buffer, Counters, Device, DeviceOptions, DevicePlace, Download,
+        Foreign, Function, Gate, Graph, In, InOut, Kernel, KernelDef, Memory, Module, Param, Pinned, PinnedPlace,
+        Queue, QueueEvent, RawArgs, RawSlice, ReadGuard, Readable, Recorder, Shared, Signature, View, View2d, ViewMut,
+        ViewMut2d, Writable, WriteGuard,
     },
     backend::Backend,
     base::{
-        Access, Error, GpuCode, Grid, Hazard, Idle, LayoutProblem, Place, Priority, PriorityRange, Race, RaceSide,
-        Refused, Result, StreamId, StreamKind, StreamOptions, TimingProblem,
+        Access, CompileOptions, Error, GpuCode, Grid, Hazard, Idle, LayoutProblem, Place, Priority, PriorityRange,
+        Race, RaceSide, Refused, Result, StreamId, StreamKind, StreamOptions, TimingProblem,
     },
     engine::{Trace, TracedOperation},
     order::Waits,

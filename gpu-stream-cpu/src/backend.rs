@@ -3,25 +3,27 @@
 use std::{
     convert::Infallible,
     fmt,
+    ops::Range,
     sync::{Arc, atomic::Ordering},
 };
 
 use gpu_stream_core::{
-    Access, Backend, Error, EventKind, Grid, Place, Result, StreamOptions,
-    backend::{Address, Attempt, DeviceInfo, KernelCode, KernelLimits, Region, Stepper, Word},
+    Access, Backend, Error, EventKind, GpuCode, Grid, Place, Result, StreamOptions,
+    backend::{
+        Address, ArgumentWords, Attempt, CopyShape, DeviceInfo, KernelCode, KernelLimits, LoadedModule, MemoryAccess,
+        Region, Stepper, Word,
+    },
 };
 
 use crate::{
-    CpuEvent, CpuGate, CpuStream, Emulator, EmulatorOptions,
+    CpuEvent, CpuFunction, CpuGate, CpuStream, Emulator, EmulatorOptions,
     device::DeviceState,
-    memory::ByteAccess,
+    function::{self, SkippedModule, refuse_gpu_code},
     runner::Item,
     stream::{LOOK_EVERY, MOST_QUEUED},
-    work::Work,
+    tripwire::{Kept, range_access},
+    work::{CopySide, Work},
 };
-
-/// The most that any current card allows, so that the emulator refuses no launch that a GPU would take.
-const SHARED_MEMORY: u32 = 227 << 10;
 
 /// One emulated device. [`Backend::open`] gives one of a new [`Emulator`] with the default options; for
 /// another device of the same one, as under [`explore`](crate::explore), use [`emulator`](Self::emulator).
@@ -30,10 +32,6 @@ pub struct Cpu {
     pub(crate) device: Arc<DeviceState>,
     pub(crate) emulator: Emulator,
 }
-
-/// A kernel's CPU body, ready to launch.
-#[derive(Debug)]
-pub struct CpuFunction(Arc<KernelCode>);
 
 impl Cpu {
     /// The machine that this device is part of, to open its other devices.
@@ -77,11 +75,47 @@ impl Cpu {
             self.device.raise_from_host(cause);
         }
     }
+
+    #[inline]
+    fn submit_launch(
+        &self,
+        stream: &CpuStream,
+        CpuFunction(body): &CpuFunction,
+        (grid, words): (&Grid, &[u64]),
+        listed: Box<[MemoryAccess]>,
+    ) -> Result<()> {
+        if self.device.injection.kernel.fires() {
+            return stream.submit(Work::Fault(format!("an injected fault in kernel {:?}", body.name)));
+        }
+        stream.submit(Work::Launch {
+            body: body.clone(),
+            grid: *grid,
+            words: smallvec::SmallVec::from_slice(words),
+            listed,
+        })
+    }
+
+    /// Why CUDA would not take the range as memory of this kind. Any host memory can stand in for the device's.
+    fn reason_to_refuse(&self, place: Place, range: &Range<usize>) -> Option<&'static str> {
+        let owner = self.emulator.devices().iter().find(|device| device.memory.tripwire().has_allocated(range));
+        match (place, owner) {
+            (Place::Device, None) => None,
+            (Place::Device, Some(owner)) if !Arc::ptr_eq(owner, &self.device) => Some("it is another device's"),
+            (Place::Device, Some(owner)) => (!owner.memory.tripwire().has_in_one_block(range))
+                .then_some("it reaches past the end of its allocation"),
+            (_, None) if self.emulator.pinned_regions().insert(range) => None,
+            _ => Some("some of it is pinned already"),
+        }
+    }
+}
+
+fn side(region: Region<'_, Cpu>, pitch: usize) -> CopySide {
+    CopySide { owner: region.owner.device.clone(), address: region.address, pitch }
 }
 
 // SAFETY: a stream's items run in order, and an event is a count of items that `completed` publishes after
 // their writes. A fault shows only when nothing runs (see `device`). Memory comes from the global allocator
-// with the right alignment, and each piece of work touches only the ranges that it was given.
+// or from a map, with the right alignment, and each piece of work touches only the ranges that it was given.
 unsafe impl Backend for Cpu {
     type Stream = CpuStream;
     type Event = CpuEvent;
@@ -152,6 +186,10 @@ unsafe impl Backend for Cpu {
         stream.submit(Work::Fill { address, word, count })
     }
 
+    unsafe fn zero_new(&self, stream: &CpuStream, address: Address, bytes: usize) -> Result<()> {
+        stream.submit(Work::ZeroNew { address, bytes })
+    }
+
     unsafe fn copy(
         &self,
         stream: &CpuStream,
@@ -159,24 +197,85 @@ unsafe impl Backend for Cpu {
         to: Region<'_, Self>,
         bytes: usize,
     ) -> Result<()> {
-        let side = |region: Region<'_, Self>| (region.owner.device.clone(), region.address);
-        stream.submit(Work::Copy { from: side(from), to: side(to), bytes })
+        stream.submit(Work::Copy { from: side(from, bytes), to: side(to, bytes), width: bytes, height: 1 })
+    }
+
+    unsafe fn copy_2d(
+        &self,
+        stream: &CpuStream,
+        from: Region<'_, Self>,
+        to: Region<'_, Self>,
+        shape: CopyShape,
+    ) -> Result<()> {
+        let CopyShape { width, height, from_pitch, to_pitch, .. } = shape;
+        stream.submit(Work::Copy { from: side(from, from_pitch), to: side(to, to_pitch), width, height })
+    }
+
+    unsafe fn register(&self, place: Place, address: Address, bytes: usize, access: Access) -> Result<Address> {
+        self.check()?;
+        let range = range_access(address, bytes, access).extent.hull();
+        if let Some(reason) = self.reason_to_refuse(place, &range) {
+            return Err(Error::BadMemory { reason: reason.to_owned() });
+        }
+        self.device.memory.tripwire().register(&range);
+        Ok(address)
+    }
+
+    unsafe fn unregister(&self, place: Place, address: Address, bytes: usize) {
+        let range = range_access(address, bytes, Access::Write).extent.hull();
+        if place != Place::Device {
+            self.emulator.pinned_regions().remove(&range);
+        }
+        let unregistered = self.device.memory.tripwire().unregister(&range);
+        unregistered.unwrap_or_else(|cause| self.device.raise_from_host(cause));
     }
 
     fn load(&self, code: &KernelCode) -> Result<(CpuFunction, KernelLimits)> {
-        self.check().map(|()| (CpuFunction(Arc::new(code.clone())), KernelLimits::new(1024, SHARED_MEMORY)))
+        self.check()?;
+        if !code.has_host_body() && !self.device.skips_kernel_bodies {
+            return Err(refuse_gpu_code(&code.name));
+        }
+        Ok((CpuFunction::new(code, self.device.skips_kernel_bodies), function::limits(self.info())))
+    }
+
+    fn runs_gpu_body(&self, code: &KernelCode) -> bool {
+        !code.has_host_body()
+    }
+
+    fn load_module(&self, _code: &GpuCode, kernel: &str) -> Result<Box<dyn LoadedModule<Self>>> {
+        self.check()?;
+        match self.device.skips_kernel_bodies {
+            true => Ok(Box::new(SkippedModule(function::limits(self.info())))),
+            false => Err(refuse_gpu_code(kernel)),
+        }
     }
 
     #[inline]
     unsafe fn launch(&self, stream: &CpuStream, function: &CpuFunction, grid: &Grid, words: &[u64]) -> Result<()> {
-        if self.device.injection.kernel.fires() {
-            return stream.submit(Work::Fault(format!("an injected fault in kernel {:?}", function.0.name)));
-        }
-        stream.submit(Work::Launch {
-            code: function.0.clone(),
-            grid: *grid,
-            words: smallvec::SmallVec::from_slice(words),
-        })
+        self.submit_launch(stream, function, (grid, words), Box::default())
+    }
+
+    #[inline]
+    unsafe fn launch_with(
+        &self,
+        stream: &CpuStream,
+        function: &CpuFunction,
+        (grid, arguments): (&Grid, ArgumentWords<'_>),
+        accesses: impl Iterator<Item = MemoryAccess>,
+    ) -> Result<()> {
+        let listed = match function.0.params {
+            [] => accesses.filter(|access| !access.extent.is_empty()).collect(),
+            _ => Box::default(),
+        };
+        self.submit_launch(stream, function, (grid, arguments.words), listed)
+    }
+
+    fn resident_blocks(&self, _function: &CpuFunction, grid: &Grid) -> Result<u32> {
+        self.check().map(|()| function::resident_blocks(self.info(), grid))
+    }
+
+    fn free_memory(&self) -> Result<Option<usize>> {
+        self.check().map(|()| Some(self.device.memory.free_on_device()))
     }
 
     unsafe fn replay(&self, _stream: &CpuStream, graph: &mut Infallible) -> Result<()> {
@@ -201,7 +300,8 @@ unsafe impl Backend for Cpu {
     }
 
     fn begin_host_access(&self, address: Address, bytes: usize, access: Access) -> Result<()> {
-        self.device.memory.enter_on_host(&ByteAccess::new(address, bytes, access)).map_err(|cause| {
+        let entered = self.device.memory.tripwire().enter(&[range_access(address, bytes, access)], Kept::Indexed);
+        entered.map_err(|cause| {
             let cause = format!("{cause}, on the host");
             self.device.raise_from_host(cause.clone());
             // Not yet a `Fault`: the work that the host ran into may still be running.
@@ -210,7 +310,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
-        self.device.memory.leave_on_host(&ByteAccess::new(address, bytes, access));
+        self.device.memory.tripwire().leave(&[range_access(address, bytes, access)], Kept::Indexed);
     }
 }
 

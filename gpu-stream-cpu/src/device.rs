@@ -61,6 +61,7 @@ pub(crate) struct DeviceState {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) memory: Memory,
     pub(crate) injection: Injection,
+    pub(crate) skips_kernel_bodies: bool,
     /// Also the lock that makes a submission to one of these streams atomic with its implicit waits.
     pub(crate) legacy: Mutex<LegacyStreams>,
     pub(crate) streams: Mutex<BTreeMap<StreamId, Weak<StreamState>>>,
@@ -90,8 +91,13 @@ impl DeviceState {
         scheduler: &Arc<Scheduler>,
         shut_gates: &Arc<AtomicUsize>,
     ) -> Arc<Self> {
+        let mut info = DeviceInfo::new(ordinal, "CPU emulator".to_owned(), options.memory, PRIORITIES);
+        info.compute_capability = options.compute_capability;
+        info.multiprocessors = options.multiprocessors;
+        info.shared_memory_per_block = options.shared_memory_per_block;
         let device = Arc::new(Self {
-            info: DeviceInfo::new(ordinal, "CPU emulator".to_owned(), options.memory, PRIORITIES),
+            info,
+            skips_kernel_bodies: options.skip_kernel_bodies,
             scheduler: scheduler.clone(),
             memory: Memory::new(options.memory),
             injection: Injection::default(),

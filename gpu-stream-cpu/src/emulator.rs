@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use gpu_stream_core::{Error, Result, backend::Process};
 
-use crate::{Cpu, device::DeviceState, schedule::Scheduler};
+use crate::{Cpu, device::DeviceState, memory::PinnedRegions, schedule::Scheduler};
 
 /// When emulated work runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,16 +29,38 @@ pub struct EmulatorOptions {
     /// other streams or more, and at least two. By default as rayon picks.
     pub threads: Option<NonZeroUsize>,
     /// The bytes of device memory that each device has; 8 GiB by default. It may have as much pinned.
+    ///
+    /// The host commits a buffer of 1 MiB or more only where it is written, so this may be more than the host has.
     pub memory: usize,
     /// How long a host waits with nothing to run under a seeded schedule, before it gets
     /// [`Error::Deadlock`]; 2 seconds by default. Until then another thread may still open a gate.
     pub patience: Duration,
+    /// What each device reports; `(9, 0)` by default.
+    pub compute_capability: (u32, u32),
+    /// What each device reports, which limits cooperative launches; 132 by default.
+    pub multiprocessors: u32,
+    /// The most bytes of shared memory that a launch can ask for. By default 227 KiB, as on the largest current cards.
+    pub shared_memory_per_block: u32,
+    /// Whether kernels and foreign work do nothing. They are still ordered and checked, and fills and copies still run.
+    ///
+    /// Modules, and kernels with no CPU body, then load too.
+    pub skip_kernel_bodies: bool,
 }
 
 impl Default for EmulatorOptions {
     fn default() -> Self {
         let memory = usize::try_from(8_u64 << 30).unwrap_or(usize::MAX);
-        Self { schedule: Schedule::Parallel, devices: 4, threads: None, memory, patience: Duration::from_secs(2) }
+        Self {
+            schedule: Schedule::Parallel,
+            devices: 4,
+            threads: None,
+            memory,
+            patience: Duration::from_secs(2),
+            compute_capability: (9, 0),
+            multiprocessors: 132,
+            shared_memory_per_block: 227 << 10,
+            skip_kernel_bodies: false,
+        }
     }
 }
 
@@ -72,6 +94,30 @@ impl EmulatorOptions {
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
+
+    /// Sets the compute capability.
+    #[must_use]
+    pub fn compute_capability(self, major: u32, minor: u32) -> Self {
+        Self { compute_capability: (major, minor), ..self }
+    }
+
+    /// Sets the number of multiprocessors.
+    #[must_use]
+    pub fn multiprocessors(self, multiprocessors: u32) -> Self {
+        Self { multiprocessors, ..self }
+    }
+
+    /// Sets the most shared memory that a block can have, in bytes.
+    #[must_use]
+    pub fn shared_memory_per_block(self, bytes: u32) -> Self {
+        Self { shared_memory_per_block: bytes, ..self }
+    }
+
+    /// Makes kernels and foreign work [do nothing](field@Self::skip_kernel_bodies), to test the stream logic of a large model.
+    #[must_use]
+    pub fn skip_kernel_bodies(self) -> Self {
+        Self { skip_kernel_bodies: true, ..self }
+    }
 }
 
 impl From<Schedule> for EmulatorOptions {
@@ -99,6 +145,7 @@ pub struct Emulator(Arc<Machine>);
 struct Machine {
     devices: Vec<Arc<DeviceState>>,
     scheduler: Arc<Scheduler>,
+    pinned_regions: PinnedRegions,
     process: Process,
 }
 
@@ -116,11 +163,20 @@ impl Emulator {
         let (scheduler, shut_gates) = (Scheduler::new(&options)?, Arc::default());
         let device = |ordinal| DeviceState::new(ordinal, &options, &scheduler, &shut_gates);
         let devices = (0..options.devices).map(device).collect();
-        Ok(Self(Arc::new(Machine { devices, scheduler, process: Process::current() })))
+        Ok(Self(Arc::new(Machine {
+            devices,
+            scheduler,
+            pinned_regions: PinnedRegions::default(),
+            process: Process::current(),
+        })))
     }
 
     pub(crate) fn devices(&self) -> &[Arc<DeviceState>] {
         &self.0.devices
+    }
+
+    pub(crate) fn pinned_regions(&self) -> &PinnedRegions {
+        &self.0.pinned_regions
     }
 
     /// The backend of one device, to give to [`Device::new`](gpu_stream_core::Device::new).

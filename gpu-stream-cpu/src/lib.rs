@@ -8,20 +8,24 @@ mod device;
 mod emulator;
 mod event;
 mod explore;
+mod function;
 mod gate;
 mod injection;
 mod memory;
 mod runner;
 mod schedule;
+mod storage;
 mod stream;
+mod tripwire;
 mod work;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use backend::{Cpu, CpuFunction};
+pub use backend::Cpu;
 pub use emulator::{Emulator, EmulatorOptions, Schedule};
 pub use event::CpuEvent;
 pub use explore::{Explorer, Failure, Outcome, SEED_VARIABLE, explore};
+pub use function::CpuFunction;
 pub use gate::CpuGate;
 pub use stream::CpuStream;
 

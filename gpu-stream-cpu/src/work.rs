@@ -7,11 +7,24 @@ use std::{
 
 use gpu_stream_core::{
     Access, Error, Grid,
-    backend::{Address, KernelCode, ParamKind, Word, contain},
+    backend::{Address, Extent, HostBody, MemoryAccess, ParamKind, Word, contain},
 };
 use smallvec::SmallVec;
 
-use crate::{device::DeviceState, memory::ByteAccess};
+use crate::{
+    device::DeviceState,
+    function::Body,
+    storage::junk_in_device_memory,
+    tripwire::{Kept, range_access},
+};
+
+/// One side of a copy.
+pub(crate) struct CopySide {
+    /// The device that allocated it.
+    pub(crate) owner: Arc<DeviceState>,
+    pub(crate) address: Address,
+    pub(crate) pitch: usize,
+}
 
 /// Each address was valid for its use when the work was submitted. The tripwire checks that it still is.
 pub(crate) enum Work {
@@ -20,16 +33,23 @@ pub(crate) enum Work {
         word: Word,
         count: usize,
     },
-    /// Each side comes with the device that allocated it.
-    Copy {
-        from: (Arc<DeviceState>, Address),
-        to: (Arc<DeviceState>, Address),
+    /// Zeros over all of a new allocation.
+    ZeroNew {
+        address: Address,
         bytes: usize,
     },
+    Copy {
+        from: CopySide,
+        to: CopySide,
+        width: usize,
+        height: usize,
+    },
     Launch {
-        code: Arc<KernelCode>,
+        body: Arc<Body>,
         grid: Grid,
         words: SmallVec<[u64; 8]>,
+        /// Those of a run-time list. A signature's follow from the words.
+        listed: Box<[MemoryAccess]>,
     },
     Free(Address),
     Stamp(Arc<OnceLock<Instant>>),
@@ -43,32 +63,50 @@ impl Work {
         match self {
             &Self::Fill { address, word, count } => {
                 // SAFETY: the tripwire has found the range allocated and not in use; the submitter aligned it.
-                with_accesses(device, &[ByteAccess::new(address, count * word.size(), Access::Write)], || unsafe {
+                with_access(device, range_access(address, count * word.size(), Access::Write), || unsafe {
                     fill(address, word, count)
                 })
             }
-            Self::Copy { from: (source, from), to: (target, to), bytes } => {
-                with_accesses(source, &[ByteAccess::new(*from, *bytes, Access::Read)], || {
-                    // SAFETY: the tripwire has found both ranges allocated, disjoint and free of conflicting accesses.
-                    let copy = || unsafe { to.as_ptr::<u8>().copy_from_nonoverlapping(from.as_ptr(), *bytes) };
-                    with_accesses(target, &[ByteAccess::new(*to, *bytes, Access::Write)], copy)
+            &Self::ZeroNew { address, bytes } => {
+                // SAFETY: as for a fill.
+                with_access(device, range_access(address, bytes, Access::Write), || unsafe {
+                    fill(address, Word::U8(0), junk_in_device_memory(bytes))
+                })
+            }
+            &Self::Copy { ref from, ref to, width, height } => {
+                let rows = |side: &CopySide, access| MemoryAccess {
+                    extent: Extent::pitched(side.address.0 as usize, width, height, side.pitch),
+                    access,
+                };
+                let copy_row = |row: usize| {
+                    let [from, to] = [from, to].map(|side| side.address.offset(row * side.pitch).as_ptr::<u8>());
+                    // SAFETY: the tripwire has found both sides allocated, disjoint and free of conflicting accesses.
+                    unsafe { to.copy_from_nonoverlapping(from, width) };
+                };
+                with_access(&from.owner, rows(from, Access::Read), || {
+                    with_access(&to.owner, rows(to, Access::Write), || (0..height).for_each(copy_row))
                 })?
             }
-            Self::Launch { code, grid, words } => {
+            Self::Launch { body, grid, words, listed } => {
                 // SAFETY: the words are a launch's, and the tripwire has found its slices allocated and free of conflicts.
                 // Either way the body has ended before they are left.
-                let run = |code: &KernelCode, grid: &Grid, words: &[u64]| unsafe { code.host.run(grid, words) };
-                let body = || match device.scheduler.seeded() {
-                    None => contain(|| run(code, grid, words)),
-                    Some(seeded) => {
-                        let (code, grid, words) = (code.clone(), *grid, words.clone());
-                        seeded.run_kernel(move || run(&code, &grid, &words))
+                let run = |host: &HostBody, grid: &Grid, words: &[u64]| unsafe { host.run(grid, words) };
+                let run_body = || match (&body.host, device.scheduler.seeded()) {
+                    (None, _) => Ok(()),
+                    (Some(host), None) => contain(|| run(host, grid, words)),
+                    (Some(host), Some(seeded)) => {
+                        let (host, grid, words) = (host.clone(), *grid, words.clone());
+                        seeded.run_kernel(move || run(&host, &grid, &words))
                     }
                 };
-                match with_accesses(device, &accesses_of(code.params, words), body) {
-                    Ok(Err(Error::Panicked { message })) => Err(format!("kernel {:?} panicked: {message}", code.name)),
-                    Err(tripped) => Err(format!("{tripped}, in kernel {:?}", code.name)),
-                    Ok(Err(error)) => Err(format!("kernel {:?} found no thread: {error}", code.name)),
+                let ran = match body.params {
+                    [] => with_accesses(device, listed, Overlap::Allowed, run_body),
+                    params => with_accesses(device, &accesses_of(params, words), Overlap::Refused, run_body),
+                };
+                match ran {
+                    Ok(Err(Error::Panicked { message })) => Err(format!("kernel {:?} panicked: {message}", body.name)),
+                    Err(tripped) => Err(format!("{tripped}, in kernel {:?}", body.name)),
+                    Ok(Err(error)) => Err(format!("kernel {:?} found no thread: {error}", body.name)),
                     Ok(Ok(())) => Ok(()),
                 }
             }
@@ -82,26 +120,47 @@ impl Work {
     }
 }
 
+/// Whether the accesses of one piece of work may conflict with each other. They may not if it gets them as references.
+#[derive(Clone, Copy)]
+enum Overlap {
+    Allowed,
+    Refused,
+}
+
+#[inline]
+fn with_access<R>(device: &DeviceState, access: MemoryAccess, work: impl FnOnce() -> R) -> Result<R, String> {
+    with_accesses(device, &[access], Overlap::Refused, work)
+}
+
 /// `work` does not panic.
 #[inline]
-fn with_accesses<R>(device: &DeviceState, accesses: &[ByteAccess], work: impl FnOnce() -> R) -> Result<R, String> {
+fn with_accesses<R>(
+    device: &DeviceState,
+    accesses: &[MemoryAccess],
+    overlap: Overlap,
+    work: impl FnOnce() -> R,
+) -> Result<R, String> {
     if accesses.is_empty() {
         return Ok(work());
     }
-    device.memory.enter(accesses)?;
+    let kept = Kept::for_work(accesses);
+    match overlap {
+        Overlap::Allowed => device.memory.tripwire().enter_overlapping(accesses, kept)?,
+        Overlap::Refused => device.memory.tripwire().enter(accesses, kept)?,
+    }
     let result = work();
-    device.memory.leave(accesses);
+    device.memory.tripwire().leave(accesses, kept);
     Ok(result)
 }
 
 #[inline]
-fn accesses_of(params: &[ParamKind], mut words: &[u64]) -> SmallVec<[ByteAccess; 4]> {
+fn accesses_of(params: &[ParamKind], mut words: &[u64]) -> SmallVec<[MemoryAccess; 4]> {
     let mut accesses = SmallVec::new();
     for param in params {
         if let ParamKind::Slice { access, element, .. } = *param
             && words[1] > 0
         {
-            accesses.push(ByteAccess::new(Address(words[0]), words[1] as usize * element, access));
+            accesses.push(range_access(Address(words[0]), words[1] as usize * element, access));
         }
         words = &words[param.words()..];
     }

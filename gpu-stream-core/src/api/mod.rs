@@ -9,7 +9,11 @@ mod queue;
 pub use device::{Counters, Device, DeviceOptions, Gate};
 pub use graph::{Graph, Recorder};
 pub use kernel::{
-    Argument, Arguments, AtomicElement, Bare, Foreign, In, InOut, Kernel, KernelDef, Param, RawSlice, Shared, Signature,
+    Args, Argument, Arguments, AtomicElement, Bare, Foreign, Function, In, InOut, Kernel, KernelDef, Module, Param,
+    RawArgs, RawSlice, Shared, Signature,
 };
-pub use memory::{Buffer, DevicePlace, Memory, Pinned, PinnedPlace, ReadGuard, View, ViewMut, WriteGuard};
+pub use memory::{
+    Buffer, DevicePlace, Memory, Pinned, PinnedPlace, ReadGuard, Readable, View, View2d, ViewMut, ViewMut2d, Writable,
+    WriteGuard,
+};
 pub use queue::{Download, Queue, QueueEvent};

@@ -14,8 +14,9 @@ pub struct KernelCode {
     pub params: &'static [ParamKind],
     /// The GPU body and the name of its entry point.
     pub gpu: Option<(GpuCode, String)>,
-    /// The CPU body.
+    /// The CPU body. If the kernel [has none](Self::has_host_body), running it panics.
     pub host: HostBody,
+    has_host_body: bool,
     /// What [`KernelDef::backend_code`](crate::KernelDef::backend_code) was given, oldest first.
     backend_codes: Vec<Arc<dyn Any + Send + Sync>>,
 }
@@ -23,7 +24,18 @@ pub struct KernelCode {
 impl KernelCode {
     /// A kernel that has only a CPU body.
     pub(crate) fn new(name: &str, params: &'static [ParamKind], host: HostBody) -> Self {
-        Self { name: name.into(), params, gpu: None, host, backend_codes: Vec::new() }
+        Self { name: name.into(), params, gpu: None, host, has_host_body: true, backend_codes: Vec::new() }
+    }
+
+    /// A kernel that has only a GPU body.
+    pub(crate) fn from_gpu(code: GpuCode, entry: &str, params: &'static [ParamKind]) -> Self {
+        let host = HostBody::new(|_, _| panic!("it has no CPU body"));
+        Self { gpu: Some((code, entry.to_owned())), has_host_body: false, ..Self::new(entry, params, host) }
+    }
+
+    /// Whether it was given a CPU body.
+    pub fn has_host_body(&self) -> bool {
+        self.has_host_body
     }
 
     pub(crate) fn add_backend_code(&mut self, code: impl Any + Send + Sync) {

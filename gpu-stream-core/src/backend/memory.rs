@@ -4,8 +4,16 @@ use crate::base::Place;
 pub const ALIGNMENT: usize = 256;
 
 /// Where bytes are, in device or pinned memory. For host memory it is a pointer whose provenance was exposed.
+///
+/// It is `Pod`, so it can be a kernel's pointer argument, a field of a struct, or an element of a table of pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
 pub struct Address(pub u64);
+
+// SAFETY: it is a `u64`.
+unsafe impl bytemuck::Zeroable for Address {}
+// SAFETY: as for `Zeroable`.
+unsafe impl bytemuck::Pod for Address {}
 
 impl Address {
     /// The address of a buffer of no elements: aligned, not null, and never read.
@@ -37,6 +45,28 @@ pub struct Region<'a, B> {
     pub place: Place,
     /// Its first byte.
     pub address: Address,
+}
+
+impl<B> Region<'_, B> {
+    /// The region that starts `bytes` further on.
+    #[must_use]
+    pub fn offset(&self, bytes: usize) -> Self {
+        Self { address: self.address.offset(bytes), ..*self }
+    }
+}
+
+/// The shape of a 2D copy, in bytes. No pitch is less than the width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CopyShape {
+    /// The bytes in a row.
+    pub width: usize,
+    /// The number of rows.
+    pub height: usize,
+    /// From the start of one row of the source to that of the next.
+    pub from_pitch: usize,
+    /// The same for the target.
+    pub to_pitch: usize,
 }
 
 /// What a fill repeats.

@@ -5,19 +5,22 @@
 
 mod code;
 mod memory;
+mod module;
 mod stepper;
 
 pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
-pub use memory::{ALIGNMENT, Address, Attempt, Region, Word};
+pub use memory::{ALIGNMENT, Address, Attempt, CopyShape, Region, Word};
+pub use module::{ArgumentSlot, ArgumentWords, EntryPoint, LoadedModule, MemoryAccess};
 pub use stepper::{DeviceAudit, HostSide, Stepper};
 
 use std::sync::Arc;
 
 pub use crate::base::{
-    AccessSet, Backoff, Process, as_kernel_body, contain, note_fault, permit_blocking, poll_until, yield_briefly_until,
+    AccessSet, Backoff, Extent, Process, as_kernel_body, contain, note_fault, permit_blocking, poll_until,
+    yield_briefly_until,
 };
 use crate::{
-    base::{Access, Grid, PriorityRange, Result, StreamOptions},
+    base::{Access, Error, GpuCode, Grid, Place, PriorityRange, Result, StreamOptions},
     traits::{Event, EventKind, Stream},
 };
 
@@ -33,12 +36,26 @@ pub struct DeviceInfo {
     pub memory: usize,
     /// The priorities that its streams can have.
     pub priorities: PriorityRange,
+    /// Its compute capability, as in `(9, 0)`; `(0, 0)` if it is nothing like an NVIDIA GPU.
+    pub compute_capability: (u32, u32),
+    /// The number of its streaming multiprocessors.
+    pub multiprocessors: u32,
+    /// The most shared memory that one block can have, static and dynamic together, in bytes.
+    pub shared_memory_per_block: u32,
 }
 
 impl DeviceInfo {
-    /// Describes a device.
+    /// Describes a device with no compute capability, one multiprocessor and 48 KiB of shared memory. Set those after.
     pub fn new(ordinal: usize, name: String, memory: usize, priorities: PriorityRange) -> Self {
-        Self { ordinal, name, memory, priorities }
+        Self {
+            ordinal,
+            name,
+            memory,
+            priorities,
+            compute_capability: (0, 0),
+            multiprocessors: 1,
+            shared_memory_per_block: 48 << 10,
+        }
     }
 }
 
@@ -57,7 +74,7 @@ impl std::fmt::Display for DeviceInfo {
 /// Queues and buffers are safe only because of these promises:
 /// - Streams and events keep the order that [`Stream`] and [`Event`] describe, the legacy default stream's included.
 /// - An event is done only when the work before it has finished, and its writes are visible to the host.
-/// - [`Error::Fault`](crate::Error::Fault) is returned only once none of the device's work runs or ever will, unless
+/// - [`Error::Fault`] is returned only once none of the device's work runs or ever will, unless
 ///   [`fault_stops_work`](Self::fault_stops_work) says otherwise.
 /// - From then on, every call on the device that can fail gives that fault. A stream of another device that waits for
 ///   its unfinished work does not go on either: that device faults too.
@@ -105,7 +122,7 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
 
     /// Uninitialised device memory, usable by work that follows this point of `stream`. `bytes` is not zero.
     ///
-    /// More than the device has is [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    /// More than the device has is [`Error::OutOfMemory`].
     fn alloc(&self, stream: &Self::Stream, bytes: usize, attempt: Attempt) -> Result<Address>;
 
     /// Frees device memory in `stream`'s order, or without one, now. Never blocks. After a fault it may do nothing.
@@ -132,6 +149,16 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// - It stays allocated, and no conflicting access is unordered with this one.
     unsafe fn fill(&self, stream: &Self::Stream, address: Address, word: Word, count: usize) -> Result<()>;
 
+    /// Writes zeros over all of an allocation that nothing has touched.
+    ///
+    /// # Safety
+    /// - As for `fill`; and the range is that of such an allocation.
+    #[doc(hidden)]
+    unsafe fn zero_new(&self, stream: &Self::Stream, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { self.fill(stream, address, Word::U8(0), bytes) }
+    }
+
     /// Copies `bytes`.
     ///
     /// # Safety
@@ -145,7 +172,43 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         bytes: usize,
     ) -> Result<()>;
 
-    /// Loads the body of `code` that this backend can run, or gives [`Error::BadKernel`](crate::Error::BadKernel) if
+    /// Copies rows that have gaps between them on at least one side. By default it makes a copy for each.
+    ///
+    /// # Safety
+    /// - As for [`copy`](Self::copy), for each row.
+    unsafe fn copy_2d(
+        &self,
+        stream: &Self::Stream,
+        from: Region<'_, Self>,
+        to: Region<'_, Self>,
+        shape: CopyShape,
+    ) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { copy_each_row(self, stream, from, to, shape) }
+    }
+
+    /// Makes memory that the backend did not allocate usable like its own, and gives the address at which kernels find
+    /// it. With [`Access::Read`] nothing will write it. Memory that is unfit gets [`Error::BadMemory`].
+    ///
+    /// Device memory may be registered several times over, and pinned memory not. By default it is [`Error::Unavailable`].
+    ///
+    /// # Safety
+    /// - The range is not empty, and stays valid until it is unregistered. For [`Place::Pinned`] it is host memory.
+    unsafe fn register(&self, place: Place, address: Address, bytes: usize, access: Access) -> Result<Address> {
+        let _ = (address, bytes, access);
+        let reason = format!("this backend cannot use {place} memory that it did not allocate");
+        Err(Error::Unavailable { what: "memory from elsewhere", reason })
+    }
+
+    /// Undoes [`register`](Self::register). For pinned memory it may block.
+    ///
+    /// # Safety
+    /// - The arguments are those of a registration, and every access through that has finished.
+    unsafe fn unregister(&self, place: Place, address: Address, bytes: usize) {
+        let _ = (place, address, bytes);
+    }
+
+    /// Loads the body of `code` that this backend can run, or gives [`Error::BadKernel`] if
     /// there is none. It may block.
     fn load(&self, code: &KernelCode) -> Result<(Self::Function, KernelLimits)>;
 
@@ -156,6 +219,45 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// - The slices stay allocated, and no conflicting access is unordered with theirs.
     unsafe fn launch(&self, stream: &Self::Stream, function: &Self::Function, grid: &Grid, words: &[u64])
     -> Result<()>;
+
+    /// How many blocks of `function`, with the threads and shared memory of `grid`, can run at once. That is the most
+    /// for a [cooperative](Grid::cooperative) launch. By default it is zero, which refuses them all.
+    fn resident_blocks(&self, function: &Self::Function, grid: &Grid) -> Result<u32> {
+        let _ = (function, grid);
+        Ok(0)
+    }
+
+    /// Whether `code` is to be loaded with `load_module`, and not with `load`. It has a GPU body.
+    #[doc(hidden)]
+    fn runs_gpu_body(&self, code: &KernelCode) -> bool {
+        let _ = code;
+        false
+    }
+
+    /// Loads code with its globals. Code that does not load is `Error::BadKernel` for `kernel`, which may be empty. It may block.
+    #[doc(hidden)]
+    fn load_module(&self, code: &GpuCode, kernel: &str) -> Result<Box<dyn LoadedModule<Self>>> {
+        let _ = (code, kernel);
+        Err(Error::Unavailable { what: "GPU code", reason: "this backend runs none".to_owned() })
+    }
+
+    /// `launch` with all that core knows of the arguments. A function of a module needs this.
+    ///
+    /// # Safety
+    /// - As for `launch`, where `accesses` are all that the kernel touches. They may conflict with each other.
+    #[doc(hidden)]
+    #[inline]
+    unsafe fn launch_with(
+        &self,
+        stream: &Self::Stream,
+        function: &Self::Function,
+        (grid, arguments): (&Grid, ArgumentWords<'_>),
+        accesses: impl Iterator<Item = MemoryAccess>,
+    ) -> Result<()> {
+        let _ = accesses;
+        // SAFETY: the caller's duty.
+        unsafe { self.launch(stream, function, grid, arguments.words) }
+    }
 
     /// Builds a graph from what `submit` puts on `origin` and on streams forked from it, and runs none of it.
     ///
@@ -188,6 +290,11 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         None
     }
 
+    /// The device memory that nobody holds, not even the backend, if it can tell.
+    fn free_memory(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
     /// The host has waited for all the device's queues. The backend may now let others have the memory that is free.
     fn after_synchronize(&self) -> Result<()> {
         Ok(())
@@ -198,7 +305,7 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         usize::MAX
     }
 
-    /// Refuses with [`Error::Capturing`](crate::Error::Capturing) if work put on `stream` now would not simply run.
+    /// Refuses with [`Error::Capturing`] if work put on `stream` now would not simply run.
     ///
     /// Core asks before it uses a stream whose handle the program has.
     fn check_not_capturing(&self, stream: &Self::Stream) -> Result<()> {
@@ -248,4 +355,19 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
         let _ = (address, bytes, access);
     }
+}
+
+/// # Safety
+/// - As for [`Backend::copy_2d`].
+pub(crate) unsafe fn copy_each_row<B: Backend>(
+    backend: &B,
+    stream: &B::Stream,
+    from: Region<'_, B>,
+    to: Region<'_, B>,
+    CopyShape { width, height, from_pitch, to_pitch }: CopyShape,
+) -> Result<()> {
+    // SAFETY: the caller's duty.
+    (0..height).try_for_each(|row| unsafe {
+        backend.copy(stream, from.offset(row * from_pitch), to.offset(row * to_pitch), width)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{Access, overlap};
+use super::{Access, Extent};
 
 /// Accesses of one kind and size class are sorted by start, so a search can begin just before its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,13 +58,14 @@ impl<T: Ord + Copy> AccessSet<T> {
 
     /// The kind and the tag of an access that conflicts with this one.
     #[inline]
-    pub fn conflict(&self, range: &Range<usize>, access: Access) -> Option<(Access, T)> {
-        if self.is_empty() { None } else { self.search(range, access) }
+    pub fn conflict(&self, extent: &Extent, access: Access) -> Option<(Access, T)> {
+        if self.is_empty() { None } else { self.search(extent, access) }
     }
 
     #[inline(never)]
-    fn search(&self, range: &Range<usize>, access: Access) -> Option<(Access, T)> {
-        let key = self.candidates(range, access).find(|key| overlap(&(key.start..key.end), range))?;
+    fn search(&self, extent: &Extent, access: Access) -> Option<(Access, T)> {
+        let hull = extent.hull();
+        let key = self.candidates(&hull, access).find(|key| extent.overlaps(&(key.start..key.end).into()))?;
         Some((key.access, key.tag?))
     }
 
@@ -86,6 +87,7 @@ impl<T: Ord + Copy> AccessSet<T> {
 #[cfg(all(test, not(gpu_stream_loom)))]
 mod tests {
     use super::*;
+    use crate::base::overlap;
 
     #[test]
     fn a_guard_on_one_part_looks_at_few_of_the_others() {
@@ -110,7 +112,7 @@ mod tests {
             let (range, access) = (start..start + rng.usize(..longest), [Access::Read, Access::Write][rng.usize(..2)]);
             let conflicts =
                 |(other, kind): &(Range<usize>, Access)| overlap(other, &range) && kind.conflicts_with(access);
-            assert_eq!(set.conflict(&range, access).is_some(), live.iter().any(conflicts));
+            assert_eq!(set.conflict(&range.clone().into(), access).is_some(), live.iter().any(conflicts));
             set.insert(&range, access, ());
             live.push((range, access));
             if live.len() > 12 {

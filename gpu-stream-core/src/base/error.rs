@@ -49,7 +49,12 @@ pub enum Error {
     #[non_exhaustive]
     LengthMismatch { from: usize, to: usize },
 
-    /// No buffer can have this element type and length, or no kernel this signature.
+    /// A 2D copy's two sides differ in width or height. Each is given as `[width, height]`, in elements.
+    #[error("cannot copy {} rows of {} elements into {} rows of {}", from[1], from[0], to[1], to[0])]
+    #[non_exhaustive]
+    ShapeMismatch { from: [usize; 2], to: [usize; 2] },
+
+    /// No buffer or view can have this element type and length, or no kernel this signature.
     #[error("bad layout: {0}")]
     BadLayout(LayoutProblem),
 
@@ -63,9 +68,34 @@ pub enum Error {
     #[non_exhaustive]
     Rejected { kernel: String, requirement: String },
 
-    /// A kernel has no body for this backend, or its code did not compile or load.
-    #[error("kernel {kernel:?} cannot be loaded: {log}")]
+    /// A kernel has no body for this backend, its code did not compile or load, or it has other parameters than were
+    /// given. For a whole module `kernel` is empty.
+    #[error("{}: {log}", describe_bad_kernel(kernel))]
     BadKernel { kernel: String, log: String },
+
+    /// A module has no `__device__` or `__constant__` variable of this `name`.
+    #[error("the module has no global {name:?}")]
+    #[non_exhaustive]
+    NoSuchGlobal { name: String },
+
+    /// Foreign work asked its list for an argument that is not there, or as another type than it has.
+    #[error("argument {index} is not {expected}")]
+    #[non_exhaustive]
+    BadArgument { index: usize, expected: String },
+
+    /// Memory from elsewhere cannot be registered or borrowed.
+    #[error("the memory cannot be used: {reason}")]
+    BadMemory { reason: String },
+
+    /// The operation would change memory that was registered as read-only.
+    #[error("{buffer} was registered as read-only")]
+    #[non_exhaustive]
+    ReadOnly { buffer: String },
+
+    /// The memory cannot be given away, as it is borrowed or is a module's global.
+    #[error("{buffer} is not the library's to give away")]
+    #[non_exhaustive]
+    NotOwned { buffer: String },
 
     /// Under [`Waits::Strict`](crate::Waits::Strict), nothing orders two conflicting accesses.
     #[error("{0}")]
@@ -82,7 +112,7 @@ pub enum Error {
     #[non_exhaustive]
     Aliased { buffer: String },
 
-    /// The memory cannot be given away while a graph or another part of it is alive.
+    /// The memory cannot be given away, or a global be taken again, while a graph or another part of it is alive.
     #[error("{buffer} is still shared with a graph or with another part of it")]
     #[non_exhaustive]
     StillShared { buffer: String },
@@ -150,6 +180,13 @@ pub enum Error {
     Other(Arc<dyn std::error::Error + Send + Sync>),
 }
 
+fn describe_bad_kernel(kernel: &str) -> String {
+    match kernel {
+        "" => "the module cannot be loaded".to_owned(),
+        _ => format!("kernel {kernel:?} cannot be loaded or launched"),
+    }
+}
+
 impl Error {
     /// Wraps an error from outside the library.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
@@ -180,8 +217,17 @@ pub enum LayoutProblem {
     #[error("a chunk cannot have length zero")]
     EmptyChunk,
     /// A kernel's parameters exceed CUDA's limit.
-    #[error("the parameters take more than 4 KiB")]
+    #[error("the parameters take more than 4 KiB in a signature, or 32,764 bytes in a list")]
     TooManyParameterBytes,
+    /// The memory does not start at a multiple of the element type's alignment.
+    #[error("the memory is not aligned for the type")]
+    Misaligned,
+    /// The memory's size is no multiple of the element type's.
+    #[error("the bytes are not a whole number of elements")]
+    PartialElement,
+    /// A 2D region's pitch is less than its width.
+    #[error("the pitch is less than the width")]
+    OverlappingRows,
 }
 
 /// Why [`Error::NoElapsedTime`] was returned.

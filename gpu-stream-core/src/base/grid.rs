@@ -10,12 +10,14 @@ pub struct Grid {
     pub threads: [u32; 3],
     /// Bytes of dynamic shared memory for each block.
     pub shared_memory: u32,
+    /// Whether all blocks run at once, so that the kernel can synchronize its whole grid.
+    pub is_cooperative: bool,
 }
 
 impl Grid {
     /// A grid of `blocks`, each of `threads`.
     pub fn new(blocks: [u32; 3], threads: [u32; 3]) -> Self {
-        Self { blocks, threads, shared_memory: 0 }
+        Self { blocks, threads, shared_memory: 0, is_cooperative: false }
     }
 
     /// At least `threads` threads along x, in blocks of 256, and at least one block.
@@ -28,6 +30,12 @@ impl Grid {
     #[must_use]
     pub fn shared_memory(self, bytes: u32) -> Self {
         Self { shared_memory: bytes, ..self }
+    }
+
+    /// Makes the launch cooperative. It is refused with more blocks than [fit at once](crate::Device::resident_blocks).
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self { is_cooperative: true, ..self }
     }
 
     /// The number of threads in the whole grid, or `usize::MAX` if that is less.

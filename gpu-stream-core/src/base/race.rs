@@ -21,12 +21,15 @@ pub struct Race {
     pub buffer: Option<String>,
     /// Where the buffer was made.
     pub allocated_at: &'static Location<'static>,
-    /// Elements that both touch, counted from the start of the whole buffer.
+    /// Elements that both touch, counted from the start of the whole buffer, in its type and not in a view's.
     pub elements: Range<usize>,
+    /// The bytes of those elements that both touch. Only after a cast can they be fewer than all.
+    pub bytes: Range<usize>,
     /// The access that was submitted first.
     pub earlier: RaceSide,
     /// The access that was refused.
     pub later: RaceSide,
+    element: usize,
 }
 
 /// The kind of a [`Race`].
@@ -89,13 +92,15 @@ impl RaceSide {
 }
 
 impl Race {
-    pub(crate) fn new(buffer: &BufferName, elements: Range<usize>, earlier: RaceSide, later: RaceSide) -> Self {
+    pub(crate) fn new(buffer: &BufferName, bytes: Range<usize>, earlier: RaceSide, later: RaceSide) -> Self {
         let hazard = match (earlier.access, later.access) {
             (Access::Read, _) => Hazard::WriteAfterRead,
             (_, Access::Read) => Hazard::ReadAfterWrite,
             _ => Hazard::WriteAfterWrite,
         };
-        Self { hazard, buffer: buffer.given.clone(), allocated_at: buffer.allocated_at, elements, earlier, later }
+        let BufferName { given, allocated_at, element } = buffer.clone();
+        let elements = bytes.start / element..bytes.end.div_ceil(element);
+        Self { hazard, buffer: given, allocated_at, elements, bytes, earlier, later, element }
     }
 
     /// The wait that would order the two. [`Stream::wait_for`](crate::Stream::wait_for) is the shortest way to add it.
@@ -130,8 +135,10 @@ impl fmt::Debug for Race {
 
 impl fmt::Display for Race {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffer = BufferName { given: self.buffer.clone(), allocated_at: self.allocated_at };
-        writeln!(f, "race on {buffer}, elements {:?} ({})", self.elements, self.hazard)?;
+        let buffer = BufferName { given: self.buffer.clone(), allocated_at: self.allocated_at, element: self.element };
+        let has_whole_elements = self.bytes.len() == self.elements.len() * self.element;
+        let (unit, range) = if has_whole_elements { ("elements", &self.elements) } else { ("bytes", &self.bytes) };
+        writeln!(f, "race on {buffer}, {unit} {range:?} ({})", self.hazard)?;
         let sides = [&self.earlier, &self.later].map(|side| (side.describe(), side.location));
         let width = sides.iter().map(|(text, _)| text.chars().count()).fold(32, usize::max).min(80);
         for (text, location) in sides {

@@ -49,6 +49,8 @@ pub(crate) struct Site<'a> {
 pub(crate) struct BufferName {
     pub(crate) given: Option<String>,
     pub(crate) allocated_at: &'static Location<'static>,
+    /// The size of the elements that reports count in.
+    pub(crate) element: usize,
 }
 
 impl fmt::Display for BufferName {

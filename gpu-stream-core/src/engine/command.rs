@@ -2,11 +2,14 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::Span;
+use super::Span2d;
 use crate::{
-    backend::{Address, Backend, Region, Word},
-    base::{Grid, Place, Result},
+    backend::{Address, ArgumentSlot, ArgumentWords, Backend, CopyShape, MemoryAccess, Region, Word, copy_each_row},
+    base::{Grid, Place, Result, Rows},
 };
+
+/// CUDA takes no greater pitch. Rows that are further apart are few.
+const MOST_PITCH: usize = i32::MAX as usize;
 
 /// A validated fill, copy or launch. `K` stands for a kernel.
 ///
@@ -23,28 +26,18 @@ pub(crate) enum Command<'a, K: Clone> {
     Copy {
         from: Endpoint,
         to: Endpoint,
-        bytes: usize,
     },
-    /// `words` holds the arguments, as [`ParamKind`](crate::backend::ParamKind) describes.
+    /// `words` holds the arguments, and `slots` says where the GPU body's are.
     Launch {
         kernel: Cow<'a, K>,
         grid: Grid,
         words: Cow<'a, [u64]>,
+        slots: Cow<'a, [ArgumentSlot]>,
     },
 }
 
 /// A shared handle to a backend's function. Two are equal if they come from the same load.
-pub(crate) struct LoadedKernel<B: Backend>(Arc<B::Function>);
-
-impl<B: Backend> LoadedKernel<B> {
-    pub(super) fn new(function: B::Function) -> Self {
-        Self(Arc::new(function))
-    }
-
-    pub(super) fn is_last_handle(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_some()
-    }
-}
+pub(crate) struct LoadedKernel<B: Backend>(pub(crate) Arc<B::Function>);
 
 impl<B: Backend> Clone for LoadedKernel<B> {
     fn clone(&self) -> Self {
@@ -63,16 +56,17 @@ impl<B: Backend> PartialEq for LoadedKernel<B> {
 pub(crate) struct Endpoint {
     place: Place,
     address: Address,
+    pub(super) rows: Rows,
 }
 
 impl Endpoint {
-    pub(crate) fn of<B: Backend>(span: Span<'_, B>) -> Self {
-        let Region { place, address, .. } = span.region();
-        Self { place, address }
+    pub(crate) fn of<B: Backend>(span: Span2d<'_, B>) -> Self {
+        let (Region { place, address, .. }, rows) = span.region();
+        Self { place, address, rows }
     }
 
-    fn on<B>(self, owner: &B) -> Region<'_, B> {
-        Region { owner, place: self.place, address: self.address }
+    fn on<B>(self, owner: &B) -> (Region<'_, B>, Rows) {
+        (Region { owner, place: self.place, address: self.address }, self.rows)
     }
 }
 
@@ -82,9 +76,10 @@ impl<K: Clone> Command<'_, K> {
             Self::Fill { address, element, len } => {
                 Command::Fill { address, element: element.into_owned().into(), len }
             }
-            Self::Copy { from, to, bytes } => Command::Copy { from, to, bytes },
-            Self::Launch { kernel, grid, words } => {
-                Command::Launch { kernel: Cow::Owned(kernel.into_owned()), grid, words: words.into_owned().into() }
+            Self::Copy { from, to } => Command::Copy { from, to },
+            Self::Launch { kernel, grid, words, slots } => {
+                let (words, slots) = (words.into_owned().into(), slots.into_owned().into());
+                Command::Launch { kernel: Cow::Owned(kernel.into_owned()), grid, words, slots }
             }
         }
     }
@@ -92,18 +87,49 @@ impl<K: Clone> Command<'_, K> {
 
 impl<B: Backend> Command<'_, LoadedKernel<B>> {
     /// # Safety
-    /// - The command was validated for `backend`, whose stream this is.
+    /// - The command was validated for `backend`, whose stream this is, and touches only `accesses`.
     /// - Its memory stays allocated until it has run, and no conflicting access is unordered with it.
     #[inline(always)]
-    pub(crate) unsafe fn run(&self, backend: &B, stream: &B::Stream) -> Result<()> {
+    pub(crate) unsafe fn run(
+        &self,
+        backend: &B,
+        stream: &B::Stream,
+        accesses: impl Iterator<Item = MemoryAccess>,
+    ) -> Result<()> {
         // SAFETY: the caller's duties are those of the backend, except that empty ranges are left out here.
         unsafe {
             match self {
-                Self::Fill { len: 0, .. } | Self::Copy { bytes: 0, .. } => Ok(()),
+                Self::Fill { len: 0, .. } => Ok(()),
                 Self::Fill { address, element, len } => fill(backend, stream, *address, element, *len),
-                Self::Copy { from, to, bytes } => backend.copy(stream, from.on(backend), to.on(backend), *bytes),
-                Self::Launch { kernel, grid, words } => backend.launch(stream, &kernel.0, grid, words),
+                Self::Copy { from, to } => copy_rows(backend, stream, from.on(backend), to.on(backend)),
+                Self::Launch { kernel, grid, words, slots } => {
+                    backend.launch_with(stream, &kernel.0, (grid, ArgumentWords { words, slots }), accesses)
+                }
             }
+        }
+    }
+}
+
+/// Copies between rows of one width and height, with the simplest call that does it.
+///
+/// # Safety
+/// - As for [`Backend::copy_2d`], but the rows may be empty or have no gaps.
+#[inline]
+pub(crate) unsafe fn copy_rows<B: Backend>(
+    backend: &B,
+    stream: &B::Stream,
+    (from, source): (Region<'_, B>, Rows),
+    (to, target): (Region<'_, B>, Rows),
+) -> Result<()> {
+    let shape =
+        CopyShape { width: source.width, height: source.height, from_pitch: source.pitch, to_pitch: target.pitch };
+    // SAFETY: the caller's duty.
+    unsafe {
+        match source.bytes() {
+            0 => Ok(()),
+            bytes if source.is_contiguous() && target.is_contiguous() => backend.copy(stream, from, to, bytes),
+            _ if source.pitch.max(target.pitch) > MOST_PITCH => copy_each_row(backend, stream, from, to, shape),
+            _ => backend.copy_2d(stream, from, to, shape),
         }
     }
 }
@@ -155,7 +181,12 @@ mod tests {
     use super::*;
 
     fn launch<'a>(kernel: &'a &'static str, words: &'a [u64]) -> Command<'a, &'static str> {
-        Command::Launch { kernel: Cow::Borrowed(kernel), grid: Grid::linear(1), words: words.into() }
+        Command::Launch {
+            kernel: Cow::Borrowed(kernel),
+            grid: Grid::linear(1),
+            words: words.into(),
+            slots: Cow::Borrowed(&[]),
+        }
     }
 
     #[test]

@@ -7,15 +7,20 @@ mod device;
 mod gate;
 mod graph;
 mod memory;
+mod module;
 mod queue;
 mod timeline;
 mod trace;
 
-pub(crate) use command::{Command, Endpoint, LoadedKernel};
-pub(crate) use device::{Caps, DeviceCore};
+pub(crate) use command::{Command, Endpoint, LoadedKernel, copy_rows};
+pub(crate) use device::{Caps, DeviceCore, HostCopy};
 pub(crate) use gate::GateCore;
 pub(crate) use graph::{GraphCore, RecordedPoint, RecorderCore, RecordingQueue};
-pub(crate) use memory::{Allocation, Block, BufferAccess, GuardRequest, HostGuard, OwnedSpan, Span, layout_of};
+pub(crate) use memory::{
+    Allocation, Block, BufferAccess, GuardRequest, HostGuard, OwnedSpan, Span, Span2d, check_elements, layout_of,
+    range_within,
+};
+pub(crate) use module::{FunctionCore, ModuleCore};
 pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned};
 pub(crate) use timeline::{OpHandle, QueuePosition};
 pub use trace::{Trace, TracedOperation};

@@ -50,15 +50,13 @@ pub(crate) fn resolve<Q: HasFrontier>(
     });
     // There is none after all if another thread has just observed the earlier work.
     let race = is_racing.then(|| history.racing_record(new)).flatten();
-    race.map_or(Ok(()), |(earlier, elements)| {
-        Err(race_error(buffer, elements, earlier, at.map(|(queue, _)| queue), new))
-    })
+    race.map_or(Ok(()), |(earlier, bytes)| Err(race_error(buffer, bytes, earlier, at.map(|(queue, _)| queue), new)))
 }
 
 #[cold]
 fn race_error<Q: HasFrontier>(
     buffer: &BufferName,
-    elements: Range<usize>,
+    bytes: Range<usize>,
     earlier: &AccessRecord<Q>,
     queue: Option<&Arc<Q>>,
     later: &NewAccess<'_>,
@@ -67,7 +65,7 @@ fn race_error<Q: HasFrontier>(
         RaceSide::new(access, queue.map(|queue| (queue.frontier().id, &*queue.frontier().name)), site)
     };
     let earlier = side(earlier.access, Some(&earlier.queue), Site { name: &earlier.name, location: earlier.location });
-    Error::Race(Box::new(Race::new(buffer, elements, earlier, side(later.access, queue, later.site))))
+    Error::Race(Box::new(Race::new(buffer, bytes, earlier, side(later.access, queue, later.site))))
 }
 
 /// An operation that a queue can wait for.
@@ -116,7 +114,7 @@ mod tests {
         range: Range<usize>,
         access: Access,
     ) -> Result<(Vec<(StreamId, u64)>, u64)> {
-        let buffer = BufferName { given: Some("x".into()), allocated_at: Location::caller() };
+        let buffer = BufferName { given: Some("x".into()), allocated_at: Location::caller(), element: 1 };
         let mut hazards = Hazards::default();
         resolve(
             waits,

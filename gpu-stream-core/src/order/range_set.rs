@@ -1,4 +1,4 @@
-//! A set of elements, as ranges.
+//! A set of bytes, as ranges.
 
 use std::{collections::BTreeMap, ops::Range};
 

@@ -66,6 +66,11 @@ impl<E: Event + Clone> CopyBudget<E> {
         needed.last().map(|(_, event)| event.clone())
     }
 
+    /// Whether `bytes` more would be admitted now, in any number of copies.
+    pub(crate) fn is_within_limit(&self, bytes: usize) -> bool {
+        self.in_flight().saturating_add(bytes) <= self.limit
+    }
+
     fn fits(&self, in_flight: usize, bytes: usize) -> bool {
         in_flight == 0 || bytes == 0 || in_flight.checked_add(bytes).is_some_and(|total| total <= self.limit)
     }

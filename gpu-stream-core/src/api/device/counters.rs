@@ -28,4 +28,8 @@ pub struct Counters {
     pub pinned_bytes_dropped: usize,
     /// Bytes of pinned memory that are kept for reuse.
     pub pinned_bytes_cached: usize,
+    /// Bytes of registered and borrowed memory whose owners have yet to be dropped.
+    pub borrowed_bytes: usize,
+    /// Threads that are kept to copy large uploads and downloads.
+    pub staging_threads: usize,
 }

@@ -48,13 +48,25 @@ impl<B: Backend> Device<B> {
 
     /// A device on a backend that is open already, as in `Device::new(B::open(0)?, Waits::Strict)`.
     pub fn new(backend: B, options: impl Into<DeviceOptions>) -> Self {
-        let DeviceOptions { waits, reactor, trace, dropped_bytes, pinned_cache_bytes, spare_events } = options.into();
-        Self(DeviceCore::new(backend, waits, reactor, trace, Caps { dropped_bytes, pinned_cache_bytes, spare_events }))
+        let DeviceOptions { waits, reactor, trace, dropped_bytes, pinned_cache_bytes, spare_events, staging_threads } =
+            options.into();
+        let caps = Caps { dropped_bytes, pinned_cache_bytes, spare_events, staging_threads };
+        Self(DeviceCore::new(backend, waits, reactor, trace, caps))
     }
 
-    /// The device's name, ordinal, memory and priorities.
+    /// The device's name, ordinal, memory, priorities, compute capability and size.
     pub fn info(&self) -> &DeviceInfo {
         self.0.backend.info()
+    }
+
+    /// The bytes of device memory that new buffers could have now, those kept for reuse included. Others may take it first.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.0.reactor_core().process.check()?;
+        let Counters { device_bytes, device_bytes_cached, .. } = self.counters();
+        Ok(match self.0.backend.free_memory()? {
+            Some(free) => free + device_bytes_cached,
+            None => self.info().memory.saturating_sub(device_bytes),
+        })
     }
 
     /// What happens here to a conflicting access that nothing orders.
@@ -130,6 +142,9 @@ impl<B: Backend> Device<B> {
     }
 
     /// Loads a kernel. On CUDA this waits for all work on the GPU, so load kernels before work begins.
+    ///
+    /// Live kernels with equal [`GpuCode`](crate::GpuCode) share one module: it is compiled once, and they have its
+    /// globals in common. A signature that the GPU body does not have is [`Error::BadKernel`].
     pub fn load<S: Signature>(&self, definition: &KernelDef<S>) -> Result<Kernel<B, S>> {
         UserCode::permit("loading a kernel", Awaited::Device)?;
         Kernel::load(&self.0, definition)
@@ -172,7 +187,8 @@ impl<B: Backend> Device<B> {
         self.0.synchronize()
     }
 
-    /// Synchronizes the device, then gives cached memory, spare events and dropped kernels back to the driver.
+    /// Synchronizes the device, then gives cached memory, spare events and dropped kernels back to the driver, and
+    /// ends its staging threads.
     pub fn trim(&self) -> Result<()> {
         self.0.trim()
     }
@@ -197,6 +213,8 @@ impl<B: Backend> Device<B> {
             pinned_bytes_dropped: heap.dropped(Place::Pinned),
             pinned_bytes: heap.in_use(Place::Pinned),
             pinned_bytes_cached: heap.cached_pinned(),
+            borrowed_bytes: heap.loans.bytes(),
+            staging_threads: self.0.staging_threads.count(),
         }
     }
 

@@ -25,6 +25,9 @@ pub struct DeviceOptions {
     pub pinned_cache_bytes: Option<usize>,
     /// The cap on events that the device keeps for reuse. By default 4,096.
     pub spare_events: Option<usize>,
+    /// How many threads help a large upload or download to copy. The first starts them, and they stay until
+    /// [`Device::trim`](crate::Device::trim). By default one less than there are cores, and at most 11.
+    pub staging_threads: Option<usize>,
 }
 
 impl DeviceOptions {
@@ -68,6 +71,12 @@ impl DeviceOptions {
     #[must_use]
     pub fn spare_events(self, count: usize) -> Self {
         Self { spare_events: Some(count), ..self }
+    }
+
+    /// Sets the number of [staging threads](field@Self::staging_threads).
+    #[must_use]
+    pub fn staging_threads(self, count: usize) -> Self {
+        Self { staging_threads: Some(count), ..self }
     }
 }
 

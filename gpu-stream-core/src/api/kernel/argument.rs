@@ -1,15 +1,15 @@
-//! What a launch passes, and its packing into words and accesses.
+//! What a typed launch passes, and its packing into words and accesses.
 
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use bytemuck::Pod;
 
-use super::param::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, for_tuples};
+use super::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, param::for_tuples};
 use crate::{
     api::{View, ViewMut},
     backend::{Backend, ParamKind},
-    base::{Access, Error, LayoutProblem, Result, overlap},
+    base::{Access, Error, LayoutProblem, Result},
     engine::{BufferAccess, DeviceCore, MOST_PARAMS, Span},
 };
 
@@ -64,27 +64,37 @@ impl<'a, B: Backend> Packed<'a, B> {
         device: &DeviceCore<B>,
     ) -> Result<()> {
         arguments.pack_all(self);
-        for (index, BufferAccess { span, access }) in self.accesses.iter().enumerate() {
-            device.owns(&span.allocation.device, "buffer")?;
+        for (index, BufferAccess { allocation, extent, access }) in self.accesses.iter().enumerate() {
+            device.owns(&allocation.device, "buffer")?;
             // Borrows keep a write apart from all else, but not a read from a shared access.
             let collides = |other: &BufferAccess<'_, B>| {
-                Arc::ptr_eq(other.span.allocation, span.allocation)
+                Arc::ptr_eq(other.allocation, allocation)
                     && other.access.conflicts_with(*access)
-                    && overlap(&other.span.range(), &span.range())
+                    && other.extent.overlaps(extent)
             };
             if const { has_shared(S::KINDS) } && self.accesses[..index].iter().any(collides) {
-                return Err(Error::Aliased { buffer: span.allocation.state.lock().name.to_string() });
+                return Err(Error::Aliased { buffer: allocation.name() });
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn push_slice(&mut self, span: Span<'a, B>, access: Access) {
-        self.words.push(span.region().address.0);
-        self.words.push(span.len as u64);
+    fn push_slice<T>(&mut self, span: Span<'a, B>, access: Access) {
+        self.words.push(span.address().0);
+        self.words.push((span.bytes / size_of::<T>()) as u64);
         self.accesses.push(span.with_access(access));
     }
+}
+
+/// A scalar's bytes, padded to whole words.
+#[inline(always)]
+pub(super) fn words_of(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.chunks(8).map(|bytes| {
+        let mut word = [0; 8];
+        word[..bytes.len()].copy_from_slice(bytes);
+        u64::from_ne_bytes(word)
+    })
 }
 
 const fn has_shared(kinds: &[ParamKind]) -> bool {
@@ -112,7 +122,7 @@ macro_rules! slice_arguments {
         impl<'a, B: Backend, T: $bound, A: Into<$view<'a, B, T>>> Pack<'a, B, $param> for A {
             #[inline(always)]
             fn pack(self, packed: &mut Packed<'a, B>) {
-                packed.push_slice(self.into().span, Access::$access);
+                packed.push_slice::<T>(self.into().span, Access::$access);
             }
         }
     )*)*};
@@ -127,11 +137,7 @@ slice_arguments! {
 impl<'a, B: Backend, T: Pod> Pack<'a, B, T> for T {
     #[inline]
     fn pack(self, packed: &mut Packed<'a, B>) {
-        for bytes in bytemuck::bytes_of(&self).chunks(8) {
-            let mut word = [0; 8];
-            word[..bytes.len()].copy_from_slice(bytes);
-            packed.words.push(u64::from_ne_bytes(word));
-        }
+        words_of(bytemuck::bytes_of(&self)).for_each(|word| packed.words.push(word));
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Check {
 pub struct KernelDef<S> {
     pub(super) code: KernelCode,
     pub(super) checks: Vec<Check>,
+    /// Each is an argument's index, and a number of bytes.
+    pub(super) alignments: Vec<(usize, usize)>,
     _signature: PhantomData<fn(S) -> S>,
 }
 
@@ -43,8 +45,28 @@ impl<S: Signature> KernelDef<S> {
     pub fn new(name: &str, body: impl for<'a> Fn(&Grid, S::Host<'a>) + Send + Sync + 'static) -> Self {
         // SAFETY: these are the duties of `HostBody::run`, the only caller.
         let host = HostBody::new(move |grid, words| body(grid, unsafe { S::host(words) }));
-        let code = KernelCode::new(name, S::KINDS, host);
-        Self { code, checks: Vec::new(), _signature: PhantomData }
+        Self::of_code(KernelCode::new(name, S::KINDS, host))
+    }
+
+    /// A kernel that has only a GPU body, the function `entry` in `code`, and is named after it.
+    ///
+    /// The emulator loads it only if it is told to skip kernel bodies.
+    ///
+    /// # Safety
+    /// - As for [`gpu`](Self::gpu).
+    pub unsafe fn from_gpu(code: GpuCode, entry: &str) -> Self {
+        Self::of_code(KernelCode::from_gpu(code, entry, S::KINDS))
+    }
+
+    fn of_code(code: KernelCode) -> Self {
+        Self { code, checks: Vec::new(), alignments: Vec::new(), _signature: PhantomData }
+    }
+
+    /// Refuses each launch whose slice `index` is not aligned to `bytes`, as [`Kernel::aligned`](crate::Kernel::aligned) does.
+    #[must_use]
+    pub fn aligned(mut self, index: usize, bytes: usize) -> Self {
+        self.alignments.push((index, bytes));
+        self
     }
 
     /// Refuses each launch for which `holds`, given the slices' lengths and the scalars, says no.
@@ -67,7 +89,7 @@ impl<S: Signature> KernelDef<S> {
     /// - `code` is well-formed if it is a cubin, and `entry` takes exactly the parameters of `S`. A slice is a
     ///   pointer and a `size_t`, unless it is [`Bare`](crate::Bare). A scalar is its bytes, so `usize` is `size_t`.
     /// - For each launch that the checks accept, the body touches only its arguments, within their lengths and
-    ///   as declared.
+    ///   as declared, and its module's globals. Nothing orders its use of those but the order of its queue.
     #[must_use]
     pub unsafe fn gpu(mut self, code: GpuCode, entry: &str) -> Self {
         self.code.gpu = Some((code, entry.to_owned()));
@@ -91,7 +113,12 @@ impl<S: Signature> KernelDef<S> {
 
 impl<S> Clone for KernelDef<S> {
     fn clone(&self) -> Self {
-        Self { code: self.code.clone(), checks: self.checks.clone(), _signature: PhantomData }
+        Self {
+            code: self.code.clone(),
+            checks: self.checks.clone(),
+            alignments: self.alignments.clone(),
+            _signature: PhantomData,
+        }
     }
 }
 

@@ -5,12 +5,12 @@ use std::{
     fmt,
 };
 
-use super::{Arguments, KernelDef, Packed, Signature, check_signature};
+use super::{Args, Arguments, KernelDef, Packed, RawArgs, Signature, check_signature};
 use crate::{
     api::Queue,
-    backend::{Backend, KernelCode},
+    backend::{ArgumentWords, Backend, KernelCode},
     base::{Grid, OpName, Result, UserCode, locks::Mutex},
-    engine::Operation,
+    engine::{BufferAccess, Operation},
     traits::Stream,
 };
 
@@ -77,26 +77,69 @@ impl<B: Backend> Queue<B> {
         work: Foreign<'_, S>,
         arguments: impl Arguments<'a, B, S>,
     ) -> Result<()> {
-        let (core, backend) = (self.direct("foreign work")?, &self.device_core().backend);
+        self.direct("foreign work")?;
         check_signature::<S>()?;
         let mut packed = Packed::new();
         packed.fill(arguments, self.device_core())?;
+        // SAFETY: the caller's duty.
+        unsafe { self.submit_packed(work, &packed.words, &packed.accesses) }
+    }
+
+    /// [`submit_foreign`](Self::submit_foreign) with a run-time list, which the bodies get as [`RawArgs`].
+    ///
+    /// ```
+    /// # use gpu_stream::{cpu::Cpu, prelude::*, Args, Foreign, RawArgs};
+    /// # let queue = Device::<Cpu>::open(0)?.queue("library")?;
+    /// let mut parts = [queue.upload(&[2_u32, 1])?, queue.upload(&[5, 4, 3])?];
+    /// let sort_each = Foreign::<RawArgs>::new("sort each", |arguments| {
+    ///     for index in 0..arguments.len() {
+    ///         // SAFETY: each is passed for writing, and none overlaps another.
+    ///         unsafe { &mut *arguments.slice::<u32>(index).unwrap().as_ptr() }.sort();
+    ///     }
+    /// });
+    /// let arguments = parts.iter_mut().fold(Args::new(), Args::write);
+    /// // SAFETY: the body touches only its arguments.
+    /// unsafe { queue.submit_foreign_with(sort_each, arguments) }?;
+    /// assert_eq!(queue.download(&parts[1])?.synchronize()?, [3, 4, 5]);
+    /// # gpu_stream::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Safety
+    /// - As for [`submit_foreign`](Self::submit_foreign), where what the list declares counts as an argument.
+    #[track_caller]
+    pub unsafe fn submit_foreign_with(&self, work: Foreign<'_, RawArgs>, arguments: Args<'_, B>) -> Result<()> {
+        arguments.check(self.device_core())?;
+        // SAFETY: the caller's duty.
+        unsafe { self.submit_packed(work, &arguments.words, &arguments.accesses) }
+    }
+
+    /// # Safety
+    /// - As for [`submit_foreign`](Self::submit_foreign); and the words are arguments for `S`, with these accesses.
+    #[track_caller]
+    unsafe fn submit_packed<S: Signature>(
+        &self,
+        work: Foreign<'_, S>,
+        words: &[u64],
+        accesses: &[BufferAccess<'_, B>],
+    ) -> Result<()> {
+        let (core, backend) = (self.direct("foreign work")?, &self.device_core().backend);
         let name = OpName::Given(work.code.name.clone());
-        let operation = Operation { site: self.site(&name), accesses: &packed.accesses };
+        let operation = Operation { site: self.site(&name), accesses };
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
         let mut native = work.natives.into_iter().rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
         if native.is_some() {
             // SAFETY: these are the work's own arguments.
-            let pointers = unsafe { S::raw(&packed.words) };
+            let pointers = unsafe { S::raw(words) };
             let submit = |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, pointers));
             return core
                 .submit(operation, |raw| backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw))))
                 .map(drop);
         }
         let (function, _) = backend.load(&work.code)?;
-        let grid = Grid::new([1; 3], [1; 3]);
+        let launch = (&Grid::new([1; 3], [1; 3]), ArgumentWords { words, slots: &[] });
+        let accesses = accesses.iter().map(BufferAccess::in_memory);
         // SAFETY: the words match the signature; `submit` orders and keeps the slices; and the function is kept below.
-        let seq = core.submit(operation, |raw| unsafe { backend.launch(raw, &function, &grid, &packed.words) })?;
+        let seq = core.submit(operation, |raw| unsafe { backend.launch_with(raw, &function, launch, accesses) })?;
         core.keep_until(seq, function);
         Ok(())
     }

@@ -1,21 +1,18 @@
 //! The types that a kernel's signature is written in.
 
-use std::{
-    marker::PhantomData,
-    sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64},
-};
+use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::{AtomicElement, RawSlice};
 use crate::{
-    backend::{Address, ParamKind, Passing},
+    backend::{ParamKind, Passing},
     base::Access,
 };
 
 pub(super) mod sealed {
     pub trait Param {}
     pub trait Signature {}
-    pub trait AtomicElement {}
 }
 
 /// A slice that the kernel reads. Launches pass `&buffer` or a view; the CPU body gets `&[T]`.
@@ -35,53 +32,6 @@ pub struct Shared<T>(PhantomData<T>);
 /// A slice that reaches the GPU body as a pointer alone, as in `Bare<In<f32>>`. Others come as pointer and `size_t` length.
 #[derive(Debug)]
 pub struct Bare<P>(PhantomData<P>);
-
-/// An element that a [`Shared`] slice can have. Floats come as their bits.
-pub trait AtomicElement: Pod + sealed::AtomicElement {
-    /// What the CPU body sees.
-    type Atomic: Sync + 'static;
-}
-
-macro_rules! atomic_elements {
-    ($($element:ty => $atomic:ty),*) => {$(
-        impl sealed::AtomicElement for $element {}
-        impl AtomicElement for $element {
-            type Atomic = $atomic;
-        }
-    )*};
-}
-
-atomic_elements!(u32 => AtomicU32, i32 => AtomicI32, f32 => AtomicU32, u64 => AtomicU64, i64 => AtomicI64, f64 => AtomicU64);
-
-/// A slice as [foreign work](crate::Foreign) gets it. It is valid only for work submitted there and then.
-#[derive(Debug)]
-pub struct RawSlice<T> {
-    address: Address,
-    len: usize,
-    _element: PhantomData<fn() -> T>,
-}
-
-impl<T> RawSlice<T> {
-    #[inline]
-    fn unpack(words: &[u64]) -> Self {
-        Self { address: Address(words[0]), len: words[1] as usize, _element: PhantomData }
-    }
-
-    /// The device pointer.
-    pub fn address(&self) -> Address {
-        self.address
-    }
-
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-}
 
 /// One parameter of a kernel: [`In`], [`InOut`], [`Shared`], one of those in [`Bare`], or a [`Pod`] scalar.
 pub trait Param: sealed::Param + 'static {
@@ -109,6 +59,13 @@ pub trait Param: sealed::Param + 'static {
     unsafe fn raw(words: &[u64]) -> Self::Raw;
 }
 
+/// A view is aligned for its elements, but on some 32-bit processors an atomic needs more.
+#[inline]
+fn aligned<T>(pointer: *mut T) -> *mut T {
+    assert!(pointer.is_aligned(), "a shared slice is not aligned for its atomics");
+    pointer
+}
+
 macro_rules! slice_params {
     ($($param:ty where T: $bound:ident, $access:ident, $passing:ident => $host:ty, $make:ident;)*) => {$(
         impl<T: $bound> sealed::Param for $param {}
@@ -122,14 +79,13 @@ macro_rules! slice_params {
             #[inline]
             unsafe fn host<'a>(words: &[u64]) -> $host {
                 let slice = RawSlice::<T>::unpack(words);
-                // SAFETY: the caller vouches for the memory. An atomic has its element's size, and as
-                // allocations are aligned to more than that, so is every element.
-                unsafe { std::slice::$make(slice.address.as_ptr(), slice.len) }
+                // SAFETY: the caller vouches for the memory, and an atomic has its element's size.
+                unsafe { std::slice::$make(aligned(slice.address().as_ptr()), slice.len()) }
             }
 
             #[inline]
             fn checked(words: &[u64]) -> usize {
-                RawSlice::<T>::unpack(words).len
+                RawSlice::<T>::unpack(words).len()
             }
 
             #[inline]
@@ -173,7 +129,7 @@ impl<T: Pod> Param for T {
     }
 }
 
-/// A tuple of up to sixteen [`Param`]s, such as `(In<f32>, InOut<f32>, f32)`.
+/// A tuple of up to sixteen [`Param`]s, such as `(In<f32>, InOut<f32>, f32)`; or [`RawArgs`](crate::RawArgs).
 #[diagnostic::on_unimplemented(
     note = "a signature is a tuple of at most 16 parameters; put further scalars in one struct"
 )]
@@ -200,6 +156,17 @@ pub trait Signature: sealed::Signature + 'static {
     /// - A slice is an argument of the foreign work that gets it.
     #[doc(hidden)]
     unsafe fn raw(words: &[u64]) -> Self::Raw;
+
+    /// Whether its launches bring an [`Args`](crate::Args), so that `KINDS` says nothing.
+    #[doc(hidden)]
+    const IS_LIST: bool = false;
+
+    /// Whether argument `index` is a pointer that is aligned to `bytes`, or points to nothing.
+    #[doc(hidden)]
+    fn is_aligned(words: &[u64], index: usize, bytes: u64) -> bool {
+        let slice = &words[Self::KINDS[..index].iter().map(|kind| kind.words()).sum()..];
+        slice[0].is_multiple_of(bytes) || slice[1] == 0
+    }
 }
 
 /// Splits the words of the next parameter off `rest`.

@@ -36,7 +36,7 @@ macro_rules! guard_methods {
             type Target = [T];
 
             fn deref(&self) -> &[T] {
-                // SAFETY: the guard keeps the memory, which was zeroed when it was made, and is aligned for
+                // SAFETY: the guard keeps the memory, which is initialised, and aligned for
                 // `T`. Earlier writers have finished, and the allocation refuses new ones.
                 unsafe { &*self.0.elements() }
             }

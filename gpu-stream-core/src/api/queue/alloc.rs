@@ -1,6 +1,6 @@
 //! Device memory in stream order: allocating it, taking it over, and giving it away.
 
-use std::{panic::Location, sync::Arc};
+use std::panic::Location;
 
 use bytemuck::Pod;
 
@@ -9,7 +9,7 @@ use crate::{
     api::Buffer,
     backend::{Address, Backend},
     base::{Access, Error, OpName, Place, Refused, Result},
-    engine::{Allocation, Block, Command, Operation, Span, layout_of},
+    engine::{Allocation, Block, Operation, Span, layout_of},
 };
 
 impl<B: Backend> Queue<B> {
@@ -19,14 +19,32 @@ impl<B: Backend> Queue<B> {
     /// for their work.
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
-        let site = self.site(&OpName::Builtin("zeros"));
+        let (core, site) = (self.direct("an allocation")?, self.site(&OpName::Builtin("zeros")));
         let zero = |span: Span<'_, B>| {
-            let command = Command::Fill { address: span.region().address, element: (&[0]).into(), len: span.bytes() };
-            // SAFETY: the command writes the span, which is device memory of this device.
-            unsafe { self.submit(site, &[span.with_access(Access::Write)], command) }
+            let fill = |raw: &_| match span.bytes {
+                0 => Ok(()),
+                // SAFETY: the span is a new allocation of this device, which `submit` orders and keeps.
+                bytes => unsafe { core.device().backend.zero_new(raw, span.address(), bytes) },
+            };
+            core.submit(Operation { site, accesses: &[span.with_access(Access::Write)] }, fill).map(drop)
         };
         // SAFETY: the fill writes all of it.
-        unsafe { self.direct("an allocation")?.alloc_with(site, layout_of::<T>(len)?, zero) }.map(Buffer::whole)
+        unsafe { core.alloc_with(site, layout_of::<T>(len)?, zero) }.map(Buffer::whole)
+    }
+
+    /// [`zeros`](Self::zeros) without the fill, for an output that is about to be written.
+    ///
+    /// # Safety
+    /// - Each element is written before it is read, by a kernel, a copy or a download. Until then it has any value,
+    ///   which may be another buffer's data.
+    #[track_caller]
+    pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
+        let (core, site) = (self.direct("an allocation")?, self.site(&OpName::Builtin("uninit")));
+        // SAFETY: it counts as a write of all of it, and the caller vouches for the contents.
+        unsafe {
+            core.alloc_with(site, layout_of::<T>(len)?, |span| core.submit_empty(site, span.into(), Access::Write))
+        }
+        .map(Buffer::whole)
     }
 
     /// Takes over device memory, without a copy. It counts as a write on this queue.
@@ -47,7 +65,7 @@ impl<B: Backend> Queue<B> {
         match core.submit(Operation { site: self.site(&OpName::Builtin("adopt")), accesses: &accesses }, |_| Ok(())) {
             Ok(_) => Ok(buffer),
             Err(error) => {
-                Arc::get_mut(&mut buffer.allocation).expect("made just now").block.disown();
+                buffer.sole_allocation().expect("made just now").block.disown();
                 Err(error)
             }
         }
@@ -62,16 +80,20 @@ impl<B: Backend> Queue<B> {
         let site = self.site(&OpName::Builtin("release"));
         let mut order = || {
             let core = self.direct("giving away a buffer")?;
-            core.device().owns(&buffer.allocation.device, "buffer")?;
-            if Arc::get_mut(&mut buffer.allocation).is_none() || buffer.len() != buffer.allocation.len {
-                return Err(Error::StillShared { buffer: buffer.allocation.state.lock().name.to_string() });
+            let allocation = buffer.span().allocation;
+            core.device().owns(&allocation.device, "buffer")?;
+            if allocation.block.is_on_loan() {
+                return Err(Error::NotOwned { buffer: allocation.name() });
+            }
+            if buffer.sole_allocation().is_none() {
+                return Err(Error::StillShared { buffer: buffer.span().allocation.name() });
             }
             core.submit(Operation { site, accesses: &[buffer.span().with_access(Access::Write)] }, |_| Ok(()))
         };
         if let Err(error) = order() {
             return Err(Refused::new(error, buffer));
         }
-        Arc::get_mut(&mut buffer.allocation).expect("checked above, and owned since").block.disown();
+        buffer.sole_allocation().expect("checked above, and owned since").block.disown();
         Ok(())
     }
 }

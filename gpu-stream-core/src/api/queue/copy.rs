@@ -4,10 +4,10 @@ use bytemuck::Pod;
 
 use super::{Mode, Queue};
 use crate::{
-    api::{View, ViewMut},
+    api::{View, View2d, ViewMut, ViewMut2d},
     backend::Backend,
     base::{Access, Error, OpName, Place, Result},
-    engine::{Command, Endpoint, QueuePosition, Span, WhenFull, is_between_pinned},
+    engine::{Command, Endpoint, QueuePosition, Span2d, WhenFull, is_between_pinned},
     sync::{CopyBudget, Token},
 };
 
@@ -23,7 +23,7 @@ impl<B: Backend> Queue<B> {
         from: impl Into<View<'a, B, T, P>>,
         to: impl Into<ViewMut<'b, B, T, Q>>,
     ) -> Result<()> {
-        self.copy_spans(from.into().span, to.into().span, WhenFull::Block)
+        self.copy_views(from.into(), to.into(), WhenFull::Block)
     }
 
     /// Like [`copy`](Self::copy), but gives [`Error::OverBudget`] rather than wait for room.
@@ -33,17 +33,41 @@ impl<B: Backend> Queue<B> {
         from: impl Into<View<'a, B, T, P>>,
         to: impl Into<ViewMut<'b, B, T, Q>>,
     ) -> Result<()> {
-        self.copy_spans(from.into().span, to.into().span, WhenFull::Refuse)
+        self.copy_views(from.into(), to.into(), WhenFull::Refuse)
+    }
+
+    /// [`copy`](Self::copy) between 2D regions of one width and height. It is one call of the driver, whatever the pitches.
+    #[track_caller]
+    pub fn copy_2d<'a, 'b, T: Pod, P, Q>(
+        &self,
+        from: impl Into<View2d<'a, B, T, P>>,
+        to: impl Into<ViewMut2d<'b, B, T, Q>>,
+    ) -> Result<()> {
+        let (from, to) = (from.into(), to.into());
+        match ([from.width(), from.height()], [to.width(), to.height()]) {
+            (from, to) if from != to => Err(Error::ShapeMismatch { from, to }),
+            _ => self.copy_spans(from.span, to.span, WhenFull::Block),
+        }
     }
 
     #[track_caller]
-    fn copy_spans(&self, from: Span<'_, B>, to: Span<'_, B>, when_full: WhenFull) -> Result<()> {
-        if from.len != to.len {
-            return Err(Error::LengthMismatch { from: from.len, to: to.len });
+    fn copy_views<T: Pod, P, Q>(
+        &self,
+        from: View<'_, B, T, P>,
+        to: ViewMut<'_, B, T, Q>,
+        when_full: WhenFull,
+    ) -> Result<()> {
+        if from.len() != to.len() {
+            return Err(Error::LengthMismatch { from: from.len(), to: to.len() });
         }
-        let is_local = |span: &Span<'_, B>| self.device_core().owns(&span.allocation.device, "buffer").is_ok();
+        self.copy_spans(from.span.into(), to.span.into(), when_full)
+    }
+
+    #[track_caller]
+    fn copy_spans(&self, from: Span2d<'_, B>, to: Span2d<'_, B>, when_full: WhenFull) -> Result<()> {
+        let is_local = |span: &Span2d<'_, B>| self.device_core().owns(&span.allocation.device, "buffer").is_ok();
         let is_local_device_memory =
-            |span: &Span<'_, B>| span.allocation.block.place == Place::Device && is_local(span);
+            |span: &Span2d<'_, B>| span.allocation.block.place == Place::Device && is_local(span);
         if !is_between_pinned(from, to) && ![from, to].iter().any(is_local_device_memory) {
             return Err(Error::WrongDevice { what: "buffer" });
         }
@@ -53,7 +77,7 @@ impl<B: Backend> Queue<B> {
             Mode::Recording(_) if is_between_pinned(from, to) => "a copy between pinned buffers",
             Mode::Recording(_) if ![from, to].iter().all(is_local) => "a copy between devices",
             Mode::Recording(_) => {
-                let command = Command::Copy { from: Endpoint::of(from), to: Endpoint::of(to), bytes: from.bytes() };
+                let command = Command::Copy { from: Endpoint::of(from), to: Endpoint::of(to) };
                 // SAFETY: the borrows make the spans disjoint; both are this device's, and one is device memory.
                 return unsafe {
                     self.submit(site, &[from.with_access(Access::Read), to.with_access(Access::Write)], command)

@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     fmt,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, ready},
 };
 
@@ -15,7 +15,7 @@ use crate::{
     api::{Buffer, Device, View},
     backend::Backend,
     base::{Awaited, Error, OpName, Result, locks::Mutex},
-    engine::DownloadSlot,
+    engine::{DeviceCore, DownloadSlot},
     sync::{Completions, Token},
     traits::SyncToken,
 };
@@ -43,8 +43,8 @@ pub struct Download<B: Backend, T> {
 }
 
 enum Stage<B: Backend, T> {
-    /// The slots that have yet to be appended to the values.
-    Slots(VecDeque<DownloadSlot<B>>, Vec<T>),
+    /// The slots that have yet to be copied into the values, and the device whose staging threads help.
+    Slots(VecDeque<DownloadSlot<B>>, Vec<T>, Weak<DeviceCore<B>>),
     Snapshot(Buffer<B, T>),
     /// A thread is downloading the snapshot.
     Draining(Arc<Mutex<Vec<T>>>),
@@ -59,14 +59,15 @@ impl<B: Backend> Queue<B> {
     /// Above 16 MiB it takes device memory for a snapshot, or failing that, as much pinned memory.
     #[track_caller]
     pub fn download<'a, T: Pod + Send>(&self, source: impl Into<View<'a, B, T>>) -> Result<Download<B, T>> {
-        let source = source.into().span;
-        let core = self.for_transfer("a download", source, (source.len, source.len))?;
+        let source = source.into();
+        let (len, source) = (source.len(), source.span.into());
+        let core = self.for_transfer("a download", source)?;
         let site = self.site(&OpName::Builtin("download"));
         let stage = match core.snapshot(site, source)? {
             Some(snapshot) => Stage::Snapshot(Buffer::whole(snapshot)),
-            None => Stage::Slots(core.download_slots(site, source)?, Vec::new()),
+            None => Stage::Slots(core.download_slots(site, source)?, Vec::new(), Arc::downgrade(core.device())),
         };
-        Ok(Download { token: self.token()?, stage, len: source.len })
+        Ok(Download { token: self.token()?, stage, len })
     }
 }
 
@@ -78,9 +79,10 @@ fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
 /// Uses a queue of its own, as the first may have stalled since.
 fn drain<B: Backend, T: Pod>(snapshot: &Buffer<B, T>) -> Result<Vec<T>> {
     let mut values = zeroed(snapshot.len())?;
-    let queue = Device(snapshot.allocation.device.clone()).queue("download")?;
+    let queue = Device(snapshot.span().allocation.device.clone()).queue("download")?;
     let site = queue.site(&OpName::Builtin("download"));
-    queue.direct("a download")?.download_unchanging(site, snapshot.span(), bytemuck::cast_slice_mut(&mut values))?;
+    let target = (bytemuck::cast_slice_mut(&mut values), snapshot.span().bytes);
+    queue.direct("a download")?.download_unchanging(site, snapshot.span().into(), target)?;
     Ok(values)
 }
 
@@ -103,19 +105,17 @@ impl<B: Backend, T: Pod + Send> Download<B, T> {
     /// Does the next piece of the host's work, once the token is done.
     fn collect_some(&mut self) -> Result<Option<Vec<T>>> {
         match std::mem::replace(&mut self.stage, Stage::Taken) {
-            Stage::Slots(mut slots, mut values) => {
+            Stage::Slots(mut slots, mut values, device) => {
                 if values.len() != self.len {
                     values = zeroed(self.len)?;
                 }
-                let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
-                let start = bytes.len() - slots.iter().map(|slot| slot.bytes).sum::<usize>();
                 if let Some(slot) = slots.pop_front() {
-                    slot.collect(&mut bytes[start..start + slot.bytes])?;
+                    slot.collect(device.upgrade().as_deref(), bytemuck::cast_slice_mut(&mut values))?;
                 }
                 if slots.is_empty() {
                     return Ok(Some(values));
                 }
-                self.stage = Stage::Slots(slots, values);
+                self.stage = Stage::Slots(slots, values, device);
                 Ok(None)
             }
             Stage::Snapshot(snapshot) => drain(&snapshot).map(Some),
@@ -135,7 +135,7 @@ impl<B: Backend, T: Pod + Send> Future for Download<B, T> {
         let this = self.get_mut();
         ready!(this.token.poll_done(context))?;
         match std::mem::replace(&mut this.stage, Stage::Taken) {
-            Stage::Snapshot(snapshot) if snapshot.allocation.device.reactor_core().allows_threads() => {
+            Stage::Snapshot(snapshot) if snapshot.span().allocation.device.reactor_core().allows_threads() => {
                 let values = Arc::new(Mutex::new(Vec::new()));
                 let target = values.clone();
                 this.token = Token::spawn_awaiting(Awaited::Device, move || {

@@ -30,8 +30,8 @@ impl<B: Backend> Queue<B> {
         memory: impl Into<ViewMut<'a, B, T, PinnedPlace>>,
         step: impl FnOnce(&mut [T]) -> Result<()> + Send + 'static,
     ) -> Result<Token> {
-        let span = memory.into().span;
-        let (owned, len) = (OwnedSpan::new(span), span.len);
+        let memory = memory.into();
+        let (span, owned, len) = (memory.span, OwnedSpan::new(memory.span), memory.len());
         let operation =
             Operation { site: self.site(&OpName::Builtin("host step")), accesses: &[span.with_access(Access::Write)] };
         self.direct("a host step")?.user_step(operation, move || {

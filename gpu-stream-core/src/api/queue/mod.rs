@@ -7,6 +7,7 @@ mod event;
 mod host_step;
 mod stream;
 mod transfer;
+mod upload_async;
 
 use std::{fmt, mem::ManuallyDrop, panic::Location, sync::Arc};
 
@@ -89,10 +90,10 @@ impl<B: Backend> Queue<B> {
     /// Sets every element of `target` to `value`.
     #[track_caller]
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, B, T>>, value: T) -> Result<()> {
-        let span = target.into().span;
+        let target = target.into();
+        let (span, len) = (target.span, target.len());
         self.device_core().owns(&span.allocation.device, "buffer")?;
-        let command =
-            Command::Fill { address: span.region().address, element: bytemuck::bytes_of(&value).into(), len: span.len };
+        let command = Command::Fill { address: span.address(), element: bytemuck::bytes_of(&value).into(), len };
         // SAFETY: the command writes the span, which is device memory of this device.
         unsafe { self.submit(self.site(&OpName::Builtin("fill")), &[span.with_access(Access::Write)], command) }
     }
@@ -154,7 +155,10 @@ impl<B: Backend> Queue<B> {
                 // It only borrows, which its drop would take two nanoseconds to find out.
                 let command = ManuallyDrop::new(command);
                 // SAFETY: `submit` orders the accesses, and their allocations outlive the records that it leaves.
-                core.submit(operation, |raw| unsafe { command.run(&core.device().backend, raw) }).map(drop)
+                let run = |raw: &_| unsafe {
+                    command.run(&core.device().backend, raw, accesses.iter().map(BufferAccess::in_memory))
+                };
+                core.submit(operation, run).map(drop)
             }
             Mode::Recording(recording) => recording.add(operation, command),
         }

@@ -6,11 +6,15 @@ use bytemuck::Pod;
 
 use super::Queue;
 use crate::{
-    api::{Buffer, View, ViewMut},
-    backend::Backend,
-    base::{Error, OpName, Result},
-    engine::{QueueCore, Span, layout_of},
+    api::{Buffer, View, View2d, ViewMut, ViewMut2d, memory::rows_within},
+    backend::{Address, Backend},
+    base::{Error, OpName, Result, Site},
+    engine::{QueueCore, Span2d, check_elements},
 };
+
+fn check_lengths(from: usize, to: usize) -> Result<()> {
+    if from == to { Ok(()) } else { Err(Error::LengthMismatch { from, to }) }
+}
 
 impl<B: Backend> Queue<B> {
     /// A new buffer with `values`, which the caller may change as soon as this returns.
@@ -19,12 +23,20 @@ impl<B: Backend> Queue<B> {
     /// dropped buffers are over [their cap](crate::DeviceOptions::dropped_bytes) or hold the memory that it needs.
     #[track_caller]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<B, T>> {
-        let (core, site) = (self.direct("an upload")?, self.site(&OpName::Builtin("upload")));
+        self.upload_bytes(bytemuck::cast_slice(values))
+    }
+
+    /// [`upload`](Self::upload) from the bytes of the elements, which need not be aligned, as in a file of tensors.
+    #[track_caller]
+    pub fn upload_bytes<T: Pod>(&self, bytes: &[u8]) -> Result<Buffer<B, T>> {
+        self.upload_at(self.site(&OpName::Builtin("upload")), bytes)
+    }
+
+    pub(super) fn upload_at<T: Pod>(&self, site: Site<'_>, bytes: &[u8]) -> Result<Buffer<B, T>> {
+        let (core, len) = (self.direct("an upload")?, check_elements::<T>(Address::EMPTY, bytes.len())?);
         // SAFETY: the upload writes all of it.
         unsafe {
-            core.alloc_with(site, layout_of::<T>(values.len())?, |span| {
-                core.upload(site, bytemuck::cast_slice(values), span)
-            })
+            core.alloc_with(site, (size_of::<T>(), len), |span| core.upload(site, (bytes, bytes.len()), span.into()))
         }
         .map(Buffer::whole)
     }
@@ -35,9 +47,25 @@ impl<B: Backend> Queue<B> {
     /// If pinned memory runs out in the middle of any other large upload, part of the target has been written.
     #[track_caller]
     pub fn upload_into<'a, T: Pod>(&self, values: &[T], target: impl Into<ViewMut<'a, B, T>>) -> Result<()> {
-        let target = target.into().span;
-        let core = self.for_transfer("an upload", target, (values.len(), target.len))?;
-        core.upload(self.site(&OpName::Builtin("upload")), bytemuck::cast_slice(values), target)
+        let target = target.into();
+        let core = self.for_transfer("an upload", target.span.into())?;
+        check_lengths(values.len(), target.len())?;
+        let source = (bytemuck::cast_slice(values), size_of_val(values));
+        core.upload(self.site(&OpName::Builtin("upload")), source, target.span.into())
+    }
+
+    /// [`upload_into`](Self::upload_into) a 2D region. In `values` its rows are `pitch` elements apart.
+    #[track_caller]
+    pub fn upload_2d<'a, T: Pod>(
+        &self,
+        values: &[T],
+        pitch: usize,
+        target: impl Into<ViewMut2d<'a, B, T>>,
+    ) -> Result<()> {
+        let target = target.into();
+        let core = self.for_transfer("an upload", target.span)?;
+        let rows = rows_within::<T>(values.len(), target.width(), target.height(), pitch)?;
+        core.upload(self.site(&OpName::Builtin("upload")), (bytemuck::cast_slice(values), rows.pitch), target.span)
     }
 
     /// Copies `source` into a slice that is as long, and blocks until that is done.
@@ -46,19 +74,31 @@ impl<B: Backend> Queue<B> {
     /// [`Error::Guarded`] until it returns. If pinned memory runs out in the middle of a large download, part of it has been done, and it counts as a read.
     #[track_caller]
     pub fn download_into<'a, T: Pod>(&self, source: impl Into<View<'a, B, T>>, values: &mut [T]) -> Result<()> {
-        let source = source.into().span;
-        let core = self.for_transfer("a download", source, (source.len, values.len()))?;
-        core.download_into(self.site(&OpName::Builtin("download")), source, bytemuck::cast_slice_mut(values))
+        let source = source.into();
+        let core = self.for_transfer("a download", source.span.into())?;
+        check_lengths(source.len(), values.len())?;
+        let target = (bytemuck::cast_slice_mut(values), source.span.bytes);
+        core.download_into(self.site(&OpName::Builtin("download")), source.span.into(), target)
     }
 
-    pub(super) fn for_transfer(
+    /// [`download_into`](Self::download_into) from a 2D region. In `values` its rows are `pitch` elements apart, and what
+    /// lies between them is left alone.
+    #[track_caller]
+    pub fn download_2d<'a, T: Pod>(
         &self,
-        what: &'static str,
-        span: Span<'_, B>,
-        (from, to): (usize, usize),
-    ) -> Result<&Arc<QueueCore<B>>> {
+        source: impl Into<View2d<'a, B, T>>,
+        values: &mut [T],
+        pitch: usize,
+    ) -> Result<()> {
+        let source = source.into();
+        let core = self.for_transfer("a download", source.span)?;
+        let rows = rows_within::<T>(values.len(), source.width(), source.height(), pitch)?;
+        let target = (bytemuck::cast_slice_mut(values), rows.pitch);
+        core.download_into(self.site(&OpName::Builtin("download")), source.span, target)
+    }
+
+    pub(super) fn for_transfer(&self, what: &'static str, span: Span2d<'_, B>) -> Result<&Arc<QueueCore<B>>> {
         let core = self.direct(what)?;
-        core.device().owns(&span.allocation.device, "buffer")?;
-        if from == to { Ok(core) } else { Err(Error::LengthMismatch { from, to }) }
+        core.device().owns(&span.allocation.device, "buffer").map(|()| core)
     }
 }

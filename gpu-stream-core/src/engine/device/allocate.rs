@@ -51,11 +51,20 @@ impl<B: Backend> DeviceCore<B> {
 
     /// Freeing pinned memory waits for the whole GPU, so while a gate is shut the cache stays over its limit.
     pub(super) fn limit_pinned_cache(&self) {
-        if let Some(target) =
-            self.heap.cache_target().filter(|_| may_wait_for_device() && !self.backend.is_any_gate_shut())
-        {
+        if let Some(target) = self.heap.cache_target().filter(|_| self.may_free_pinned()) {
             self.heap.shrink_cache(target);
         }
+    }
+
+    /// Unregistering waits for the whole GPU too.
+    pub(super) fn return_pinned_loans(&self) {
+        if self.heap.loans.has_ended(Place::Pinned) && self.may_free_pinned() {
+            self.heap.return_loans(Place::Pinned);
+        }
+    }
+
+    fn may_free_pinned(&self) -> bool {
+        may_wait_for_device() && !self.backend.is_any_gate_shut()
     }
 
     /// Keeps the host from running so far ahead that its dropped buffers fill the memory.

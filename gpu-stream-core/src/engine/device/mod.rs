@@ -2,20 +2,26 @@
 
 mod allocate;
 mod audit;
+mod borrow;
+mod staging_threads;
 
 use std::sync::{Arc, OnceLock, Weak, atomic::AtomicUsize};
 
+pub(crate) use staging_threads::HostCopy;
+use staging_threads::StagingThreads;
+
 use super::{
-    LoadedKernel,
+    FunctionCore, LoadedKernel,
     memory::Heap,
+    module::SharedModules,
     queue::{LegacyOrder, QueueCore, StreamCore, synchronize_raw},
     timeline::Registry,
     trace::Tracer,
 };
 use crate::{
-    backend::{Backend, KernelCode, KernelLimits},
+    backend::{Backend, KernelCode},
     base::{
-        Awaited, Error, Result, StreamKind, StreamOptions,
+        Awaited, Error, Place, Result, StreamKind, StreamOptions, UserCode,
         locks::{self, Mutex},
     },
     order::Waits,
@@ -39,8 +45,10 @@ pub(crate) struct DeviceCore<B: Backend> {
     default_stream: OnceLock<Arc<StreamCore<B>>>,
     /// Other streams that may have work which no timeline knows of.
     pub(super) exposed: Mutex<Vec<Weak<StreamCore<B>>>>,
-    /// Unloading blocks, so kernels stay until `trim` or teardown.
-    kernels: Mutex<Vec<LoadedKernel<B>>>,
+    /// Functions and modules. Unloading blocks, so they stay until `trim` or teardown.
+    kernels: Mutex<Vec<Arc<dyn Send + Sync>>>,
+    pub(super) shared_modules: SharedModules<B>,
+    pub(crate) staging_threads: StagingThreads,
     pub(crate) tracer: Option<Tracer<B>>,
     pub(crate) held_events: AtomicUsize,
     dropped_bytes_cap: Option<usize>,
@@ -54,6 +62,7 @@ pub(crate) struct Caps {
     pub(crate) dropped_bytes: Option<usize>,
     pub(crate) pinned_cache_bytes: Option<usize>,
     pub(crate) spare_events: Option<usize>,
+    pub(crate) staging_threads: Option<usize>,
 }
 
 impl<B: Backend> DeviceCore<B> {
@@ -65,17 +74,21 @@ impl<B: Backend> DeviceCore<B> {
         caps: Caps,
     ) -> Arc<Self> {
         let backend = Arc::new(backend);
+        let reactor = Reactor::of_device(reactor, &backend);
+        let staging_threads = if reactor.core().allows_threads() { caps.staging_threads } else { Some(0) };
         let device = Arc::new(Self {
             waits,
             heap: Heap::new(backend.clone(), caps.pinned_cache_bytes),
             events: EventCache::new(caps.spare_events.unwrap_or(MOST_SPARE_EVENTS)),
             timelines: Registry::new(),
-            reactor: Reactor::of_device(reactor, &backend),
+            reactor,
             legacy: LegacyOrder::new(),
             default_queue: Mutex::default(),
             default_stream: OnceLock::new(),
             exposed: Mutex::default(),
             kernels: Mutex::default(),
+            shared_modules: Mutex::default(),
+            staging_threads: StagingThreads::new(staging_threads),
             tracer: (traced_operations > 0).then(|| Tracer::new(traced_operations)),
             held_events: AtomicUsize::new(0),
             dropped_bytes_cap: caps.dropped_bytes,
@@ -105,17 +118,33 @@ impl<B: Backend> DeviceCore<B> {
         self.backend.stream(&options.throttled_by_core())
     }
 
-    pub(crate) fn load(&self, code: &KernelCode) -> Result<(LoadedKernel<B>, KernelLimits)> {
+    /// Loads a kernel whose GPU body, if it has one, the backend does not run.
+    pub(crate) fn load(&self, code: &KernelCode) -> Result<FunctionCore<B>> {
         self.reactor_core().process.check()?;
         if code.gpu.is_some() {
-            let all_work =
-                || self.timelines.newest_ops(|_| true).0.iter().try_for_each(|op| op.block("loading a kernel"));
-            self.reactor_core().emulate_driver_wait(all_work)?;
+            self.prepare_to_load()?;
         }
         let (function, limits) = self.backend.load(code)?;
-        let kernel = LoadedKernel::new(function);
-        self.kernels.lock().push(kernel.clone());
-        Ok((kernel, limits))
+        Ok(FunctionCore { loaded: self.keep_function(function), limits, parameter_sizes: None })
+    }
+
+    /// The driver may wait for all work when it loads code, or a part of it.
+    pub(super) fn prepare_to_load(&self) -> Result<()> {
+        const CALL: &str = "loading a kernel";
+        self.reactor_core().process.check()?;
+        UserCode::permit(CALL, Awaited::Device)?;
+        self.reactor_core()
+            .emulate_driver_wait(|| self.timelines.newest_ops(|_| true).0.iter().try_for_each(|op| op.block(CALL)))
+    }
+
+    pub(super) fn keep_function(&self, function: B::Function) -> LoadedKernel<B> {
+        let function = Arc::new(function);
+        self.keep_loaded(function.clone());
+        LoadedKernel(function)
+    }
+
+    pub(super) fn keep_loaded(&self, code: Arc<dyn Send + Sync>) {
+        self.kernels.lock().push(code);
     }
 
     /// The queue on the legacy default stream. It is made anew if all its handles were dropped, on the same stream.
@@ -146,12 +175,14 @@ impl<B: Backend> DeviceCore<B> {
         ended.observe();
         self.timelines.sweep_all();
         self.limit_pinned_cache();
+        self.heap.return_loans(Place::Device);
+        self.return_pinned_loans();
         self.backend.after_synchronize()
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
         // Picked first: nobody can launch these any more, so the synchronize covers all their launches.
-        let unused: Vec<_> = self.kernels.lock().extract_if(.., LoadedKernel::is_last_handle).collect();
+        let unused: Vec<_> = self.kernels.lock().extract_if(.., |kernel| Arc::get_mut(kernel).is_some()).collect();
         if let Err(error) = self.synchronize() {
             self.kernels.lock().extend(unused);
             return Err(error);
@@ -160,6 +191,7 @@ impl<B: Backend> DeviceCore<B> {
         self.heap.trim();
         self.timelines.release_spare_ops();
         self.events.clear();
+        drop(self.staging_threads.take());
         self.backend.trim()
     }
 }
@@ -173,6 +205,7 @@ impl<B: Backend> Drop for DeviceCore<B> {
                 self.timelines.clone(),
                 std::mem::take(&mut *self.kernels.lock()),
                 self.heap.clone(),
+                self.staging_threads.take(),
             ));
         }
         let has_ended = || {

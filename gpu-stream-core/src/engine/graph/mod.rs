@@ -10,10 +10,10 @@ use std::{
 pub(crate) use recording::{RecordedPoint, RecorderCore, RecordingQueue};
 use smallvec::SmallVec;
 
-use super::{Allocation, Command, DeviceCore, LoadedKernel, Operation, QueueCore, Span, WhenFull};
+use super::{Allocation, BufferAccess, Command, DeviceCore, LoadedKernel, Operation, QueueCore, WhenFull};
 use crate::{
-    backend::Backend,
-    base::{Access, Result, Site, StreamId, StreamOptions, locks::Mutex},
+    backend::{Backend, MemoryAccess},
+    base::{Access, Extent, Result, Site, StreamId, StreamOptions, locks::Mutex},
     order::RangeSet,
     traits::{EventKind, Stream, stream_sync},
 };
@@ -25,12 +25,34 @@ struct Node<B: Backend> {
     /// Earlier nodes on other queues.
     waits: Vec<usize>,
     command: Option<Command<'static, LoadedKernel<B>>>,
+    accesses: Vec<MemoryAccess>,
 }
 
-/// All that a graph does to one buffer. A replay claims each run of elements once, however many nodes touch it.
+/// All that a graph does to one buffer. A replay claims each run of bytes, and each 2D region, once.
 struct Footprint<B: Backend> {
     allocation: Arc<Allocation<B>>,
-    accesses: BTreeMap<Access, RangeSet>,
+    ranges: BTreeMap<Access, RangeSet>,
+    regions: BTreeSet<(Access, Extent)>,
+}
+
+impl<B: Backend> Footprint<B> {
+    fn new(allocation: &Arc<Allocation<B>>) -> Self {
+        Self { allocation: allocation.clone(), ranges: BTreeMap::new(), regions: BTreeSet::new() }
+    }
+
+    fn add(&mut self, extent: Extent, access: Access) {
+        if extent.is_contiguous() {
+            self.ranges.entry(access).or_default().insert(extent.hull());
+        } else {
+            self.regions.insert((access, extent));
+        }
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = BufferAccess<'_, B>> {
+        let ranges = self.ranges.iter().flat_map(|(access, set)| set.iter().map(|range| (*access, range.into())));
+        let all = ranges.chain(self.regions.iter().copied());
+        all.map(|(access, extent)| BufferAccess { allocation: &self.allocation, extent, access })
+    }
 }
 
 /// A finished recording: its nodes, the accesses that a replay claims, and the means to run it.
@@ -86,7 +108,9 @@ impl<B: Backend> ReplayStreams<B> {
                 .filter_map(|index| self.node_events[*index].as_ref())
                 .try_for_each(|event| stream.wait(event))?;
             // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
-            node.command.iter().try_for_each(|command| unsafe { command.run(backend, stream) })?;
+            node.command
+                .iter()
+                .try_for_each(|command| unsafe { command.run(backend, stream, node.accesses.iter().copied()) })?;
             event.iter().try_for_each(|event| stream.record(event))
         });
         let joined = self.streams.iter().try_for_each(|stream| stream_sync(stream, origin, &self.fork_and_join));
@@ -114,16 +138,8 @@ impl<B: Backend> GraphCore<B> {
     /// Submits the graph to `queue`, as one operation with all its accesses.
     pub(crate) fn replay(&self, queue: &QueueCore<B>, site: Site<'_>) -> Result<()> {
         queue.device().owns(&self.device, "graph")?;
-        let (backend, mut accesses) = (&*self.device.backend, SmallVec::<[_; 16]>::new());
-        for Footprint { allocation, accesses: by_kind } in &self.footprints {
-            for (access, ranges) in by_kind {
-                accesses.extend(
-                    ranges
-                        .iter()
-                        .map(|range| Span { allocation, start: range.start, len: range.len() }.with_access(*access)),
-                );
-            }
-        }
+        let backend = &*self.device.backend;
+        let accesses: SmallVec<[_; 16]> = self.footprints.iter().flat_map(Footprint::accesses).collect();
         // SAFETY: `submit` gives the stream the accesses of all the footprints, and keeps their memory.
         let launch = |raw: &B::Stream| unsafe {
             let mut executable = self.executable.lock();

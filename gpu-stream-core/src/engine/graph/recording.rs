@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Footprint, GraphCore, Node};
 use crate::{
-    backend::Backend,
+    backend::{Backend, MemoryAccess},
     base::{Error, Result, StreamId, StreamKind, StreamOptions, locks::Mutex},
-    engine::{Allocation, Command, DeviceCore, LoadedKernel, Operation},
+    engine::{Allocation, BufferAccess, Command, DeviceCore, LoadedKernel, Operation},
     order::{Clock, Frontier, Hazards, History, Producer, follow_producers, resolve},
     sync::Callbacks,
 };
@@ -154,13 +154,18 @@ impl<B: Backend> Recording<B> {
         })
     }
 
-    fn push(&mut self, frontier: &Arc<Frontier>, command: Option<Command<'static, LoadedKernel<B>>>) {
+    fn push(
+        &mut self,
+        frontier: &Arc<Frontier>,
+        command: Option<Command<'static, LoadedKernel<B>>>,
+        accesses: Vec<MemoryAccess>,
+    ) {
         let index = self.nodes.len();
         let queue = self.queue(frontier.id);
         queue.nodes.push(index);
         queue.clock.tick(frontier, queue.nodes.len() as u64);
         let (clock, waits) = (queue.clock.clone(), std::mem::take(&mut queue.waits));
-        let node = Node { queue: queue.index, waits, command };
+        let node = Node { queue: queue.index, waits, command, accesses };
         self.nodes.push(node);
         self.clocks.push(clock);
     }
@@ -178,7 +183,8 @@ impl<B: Backend> RecordingQueue<B> {
             let (clock, mut hazards) = (recording.queue(id).clock.clone(), Hazards::default());
             let seq = recording.queue(id).nodes.len() as u64 + 1;
             for access in operation.accesses {
-                let allocation = access.span.allocation;
+                let allocation = access.allocation;
+                allocation.state.lock().check_writable(access.access)?;
                 if let Some(RecordedBuffer { history, .. }) = recording.buffers.get(&key(allocation)) {
                     let new = access.made_at(operation.site, &clock);
                     resolve(
@@ -193,20 +199,21 @@ impl<B: Backend> RecordingQueue<B> {
             recording
                 .follow(id, hazards.positions.iter().map(|at| RecordedPoint { queue: at.queue.id, seq: at.seq }))?;
             for access in operation.accesses {
-                let (span, index) = (access.span, recording.buffers.len());
-                let buffer = recording.buffers.entry(key(span.allocation)).or_insert_with(|| RecordedBuffer {
+                let (allocation, index) = (access.allocation, recording.buffers.len());
+                let buffer = recording.buffers.entry(key(allocation)).or_insert_with(|| RecordedBuffer {
                     index,
                     history: History::default(),
-                    footprint: Footprint { allocation: span.allocation.clone(), accesses: BTreeMap::new() },
+                    footprint: Footprint::new(allocation),
                 });
                 buffer.history.insert(&access.made_at(operation.site, &clock), (&self.frontier, seq));
-                buffer.footprint.accesses.entry(access.access).or_default().insert(span.range());
-                span.allocation.state.lock().was_recorded = true;
+                buffer.footprint.add(access.extent, access.access);
+                allocation.state.lock().was_recorded = true;
             }
-            if let Command::Copy { bytes, .. } = command {
-                recording.copied_bytes = recording.copied_bytes.saturating_add(bytes);
+            if let Command::Copy { from, .. } = command {
+                recording.copied_bytes = recording.copied_bytes.saturating_add(from.rows.bytes());
             }
-            recording.push(&self.frontier, Some(command.into_owned()));
+            let accesses = operation.accesses.iter().map(BufferAccess::in_memory).collect();
+            recording.push(&self.frontier, Some(command.into_owned()), accesses);
             Ok(())
         })
     }
@@ -216,7 +223,7 @@ impl<B: Backend> RecordingQueue<B> {
         self.recorder.edit(|recording| {
             let queue = recording.queue(id);
             if queue.nodes.is_empty() || !queue.waits.is_empty() {
-                recording.push(&self.frontier, None);
+                recording.push(&self.frontier, None, Vec::new());
             }
             Ok(RecordedPoint { queue: id, seq: recording.queue(id).nodes.len() as u64 })
         })

@@ -1,11 +1,11 @@
 //! One piece of memory, and where it goes.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex, PoisonError,
     atomic::{AtomicBool, Ordering},
 };
 
-use super::Heap;
+use super::{Heap, Loan};
 use crate::{
     backend::{Address, Backend, Region},
     base::{Access, Place, Result},
@@ -40,12 +40,17 @@ impl<B: Backend> Drop for DroppedBytes<B> {
     }
 }
 
-/// Owned memory. Whoever gives it to the device must keep it until that work has finished.
+/// Memory, owned or on loan. Whoever gives it to the device must keep it until that work has finished.
 pub(crate) struct Block<B: Backend> {
     heap: Arc<Heap<B>>,
     pub(crate) place: Place,
     pub(crate) address: Address,
+    /// Where kernels find it. It can differ from `address` only for registered host memory.
+    pub(crate) device_address: Address,
+    /// The bytes that it owns, which are none on a loan.
     bytes: usize,
+    /// The mutex is never locked. It lets threads share an owner that is only `Send`.
+    loan: Option<Box<Mutex<Loan>>>,
     crosses_devices: AtomicBool,
     /// Work may still use it, so it is neither freed nor reused.
     is_lost: AtomicBool,
@@ -61,11 +66,30 @@ impl<B: Backend> Block<B> {
             heap: heap.clone(),
             place,
             address,
+            device_address: address,
             bytes,
+            loan: None,
             crosses_devices: false.into(),
             is_lost: false.into(),
             dropped: None,
         }
+    }
+
+    /// Memory that `loan` keeps valid, with its address for copies and that for kernels.
+    pub(crate) fn on_loan(
+        heap: &Arc<Heap<B>>,
+        place: Place,
+        [address, device_address]: [Address; 2],
+        loan: Loan,
+    ) -> Self {
+        heap.loans.begin(&loan);
+        let mut block = Self::adopt(heap, place, address, 0);
+        (block.device_address, block.loan) = (device_address, Some(Box::new(Mutex::new(loan))));
+        block
+    }
+
+    pub(crate) fn is_on_loan(&self) -> bool {
+        self.loan.is_some()
     }
 
     /// Counts it as memory that nobody wants, and that only waits for work.
@@ -107,7 +131,7 @@ impl<B: Backend> Block<B> {
     }
 
     pub(crate) fn can_be_freed_on_a_queue(&self) -> bool {
-        self.place == Place::Device && !self.crosses_devices()
+        self.place == Place::Device && !self.crosses_devices() && !self.is_on_loan()
     }
 
     /// Frees the memory in `stream`'s order, and leaves an empty block. It counts as dropped while the result lives.
@@ -132,6 +156,11 @@ impl<B: Backend> Block<B> {
 
 impl<B: Backend> Drop for Block<B> {
     fn drop(&mut self) {
+        match self.loan.take() {
+            Some(loan) if *self.is_lost.get_mut() => std::mem::forget(loan),
+            Some(loan) => self.heap.loans.end(self.place, loan.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            None => {}
+        }
         let size = self.disown();
         match (self.place, size) {
             (_, 0) => return,

@@ -56,7 +56,7 @@ impl<B: Backend> GuardRequest<B> {
         let (clock, mut hazards) = (Clock::default(), Hazards::default());
         let new = span.with_access(access).made_at(site, &clock);
         let mut state = span.allocation.state.lock();
-        state.check_guards(&new.range, access)?;
+        state.check_access(&new.extent, access)?;
         resolve(span.allocation.device.waits, (&state.name, &state.history), None, &new, &mut hazards)?;
         Ok(Self {
             registration: GuardRegistration::new(&mut state, span, access, site.location),
@@ -92,6 +92,9 @@ impl<B: Backend> HostGuard<B> {
     }
 
     pub(crate) fn elements<T>(&self) -> *mut [T] {
-        std::ptr::slice_from_raw_parts_mut(self.access.address.as_ptr(), self.registration.memory.span().len)
+        std::ptr::slice_from_raw_parts_mut(
+            self.access.address.as_ptr(),
+            self.registration.memory.span().bytes / size_of::<T>(),
+        )
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{Block, pinned_cache::PinnedCache};
+use super::{Block, loan::Loans, pinned_cache::PinnedCache};
 use crate::{
     backend::{Address, Attempt, Backend},
     base::{Error, Place, Result, locks::Mutex},
@@ -32,6 +32,7 @@ pub(super) struct Usage {
 pub(crate) struct Heap<B: Backend> {
     pub(crate) backend: Arc<B>,
     pub(super) cache: Mutex<PinnedCache>,
+    pub(crate) loans: Loans,
     /// `None` for the default, which follows `peak_pinned`.
     cache_limit: Option<usize>,
     peak_pinned: AtomicUsize,
@@ -41,8 +42,8 @@ pub(crate) struct Heap<B: Backend> {
 
 impl<B: Backend> Heap<B> {
     pub(crate) fn new(backend: Arc<B>, cache_limit: Option<usize>) -> Arc<Self> {
-        let (device, pinned) = Default::default();
-        Arc::new(Self { backend, cache: Mutex::default(), cache_limit, peak_pinned: 0.into(), device, pinned })
+        let (device, pinned, loans) = Default::default();
+        Arc::new(Self { backend, cache: Mutex::default(), loans, cache_limit, peak_pinned: 0.into(), device, pinned })
     }
 
     /// The size of the pinned block that serves `bytes`: one of four sizes for each doubling.
@@ -127,15 +128,17 @@ impl<B: Backend> Heap<B> {
         evicted.into_iter().for_each(|(address, size)| unsafe { self.backend.free_pinned(address, size) });
     }
 
-    /// Empties the cache, and forgets the peak.
+    /// Empties the cache, gives back what was lent, and forgets the peak.
     pub(crate) fn trim(&self) {
         self.shrink_cache(0);
+        self.return_loans(Place::Device);
+        self.return_loans(Place::Pinned);
         self.peak_pinned.store(self.in_use(Place::Pinned), Relaxed);
     }
 }
 
 impl<B: Backend> Drop for Heap<B> {
     fn drop(&mut self) {
-        self.shrink_cache(0);
+        self.trim();
     }
 }

@@ -4,6 +4,7 @@ mod allocation;
 mod block;
 mod guard;
 mod heap;
+mod loan;
 mod pinned_cache;
 mod span;
 
@@ -11,10 +12,11 @@ pub(crate) use allocation::{Allocation, AllocationState};
 pub(crate) use block::{Block, DroppedBytes, HostAccess};
 pub(crate) use guard::{GuardRegistration, GuardRequest, HostGuard};
 pub(crate) use heap::Heap;
-pub(crate) use span::{BufferAccess, OwnedSpan, Span};
+pub(crate) use loan::Loan;
+pub(crate) use span::{BufferAccess, OwnedSpan, Span, Span2d, range_within};
 
 use crate::{
-    backend::ALIGNMENT,
+    backend::{ALIGNMENT, Address},
     base::{Error, LayoutProblem, Result},
 };
 
@@ -25,6 +27,16 @@ pub(crate) fn layout_of<T>(len: usize) -> Result<(usize, usize)> {
         _ if align_of::<T>() > ALIGNMENT => LayoutProblem::Overaligned,
         Ok(_) => return Ok((size_of::<T>(), len)),
         Err(_) => LayoutProblem::Overflow,
+    };
+    Err(Error::BadLayout(problem))
+}
+
+/// The number of elements in these bytes, if a buffer can have them there.
+pub(crate) fn check_elements<T>(address: Address, bytes: usize) -> Result<usize> {
+    let problem = match layout_of::<T>(0)? {
+        _ if !address.0.is_multiple_of(align_of::<T>() as u64) => LayoutProblem::Misaligned,
+        (element, _) if !bytes.is_multiple_of(element) => LayoutProblem::PartialElement,
+        (element, _) => return Ok(bytes / element),
     };
     Err(Error::BadLayout(problem))
 }

@@ -13,7 +13,7 @@ use crate::{
     order::resolve,
 };
 
-/// The most parameters that a kernel has. An operation with this many accesses is claimed without allocating.
+/// The most parameters that a typed kernel has. An operation with this many accesses is claimed without allocating.
 pub(crate) const MOST_PARAMS: usize = 16;
 
 impl<B: Backend> QueueCore<B> {
@@ -22,13 +22,13 @@ impl<B: Backend> QueueCore<B> {
     pub(super) fn claim(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
         // Locks that are only tried need no order. A buffer that is used twice fails this too.
         let (mut buffers, mut are_private) = (ArrayVec::<_, MOST_PARAMS>::new(), true);
-        for BufferAccess { span, access } in operation.accesses {
-            let Some(buffer) = span.allocation.state.try_lock().filter(|_| !buffers.is_full()) else {
+        for BufferAccess { allocation, access, .. } in operation.accesses {
+            let Some(buffer) = allocation.state.try_lock().filter(|_| !buffers.is_full()) else {
                 buffers.clear();
                 return self.claim_in_lock_order(state, operation, seq);
             };
             are_private = are_private
-                && Arc::ptr_eq(&span.allocation.device, self.device())
+                && Arc::ptr_eq(&allocation.device, self.device())
                 && buffer.is_private(*access, &self.timeline);
             buffers.push(buffer);
         }
@@ -45,13 +45,13 @@ impl<B: Backend> QueueCore<B> {
     #[inline(never)]
     fn claim_in_lock_order(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>, seq: u64) -> Result<()> {
         let mut allocations: SmallVec<[_; MOST_PARAMS]> =
-            operation.accesses.iter().map(|access| access.span.allocation).collect();
+            operation.accesses.iter().map(|access| access.allocation).collect();
         allocations.sort_unstable_by_key(|allocation| allocation.serial);
         allocations.dedup_by_key(|allocation| allocation.serial);
         let mut buffers: SmallVec<[_; MOST_PARAMS]> =
             allocations.iter().map(|allocation| allocation.state.lock()).collect();
         self.claim_locked(state, operation, seq, &mut buffers, |index| {
-            let wanted = operation.accesses[index].span.allocation.serial;
+            let wanted = operation.accesses[index].allocation.serial;
             allocations.partition_point(|locked| locked.serial < wanted)
         })
     }
@@ -69,9 +69,9 @@ impl<B: Backend> QueueCore<B> {
         let waits = self.device().waits;
         for (index, access) in operation.accesses.iter().enumerate() {
             let (buffer, new) = (&buffers[buffer_of(index)], access.made_at(operation.site, clock));
-            buffer.check_guards(&new.range, new.access)?;
+            buffer.check_access(&new.extent, new.access)?;
             // One history must forget by one rule, or Strict's verdict would depend on timing.
-            if access.span.allocation.device.waits != waits {
+            if access.allocation.device.waits != waits {
                 return Err(Error::MixedWaits);
             }
             resolve(waits, (&buffer.name, &buffer.history), Some((&self.timeline, seq)), &new, hazards)?;
@@ -80,8 +80,8 @@ impl<B: Backend> QueueCore<B> {
         hazards.positions.iter().try_for_each(|hazard| hazard.queue.check())?;
         for (index, access) in operation.accesses.iter().enumerate() {
             buffers[buffer_of(index)].history.insert(&access.made_at(operation.site, clock), (&self.timeline, seq));
-            if !Arc::ptr_eq(&access.span.allocation.device, self.device()) {
-                access.span.allocation.block.note_other_device();
+            if !Arc::ptr_eq(&access.allocation.device, self.device()) {
+                access.allocation.block.note_other_device();
             }
         }
         self.count_waits(0, std::mem::take(&mut hazards.covered));

@@ -4,7 +4,7 @@ use super::{Operation, QueueCore};
 use crate::{
     backend::Backend,
     base::{Access, Awaited, Place, Result, Site},
-    engine::{QueuePosition, Span},
+    engine::{QueuePosition, Span2d, copy_rows},
     sync::{Admission, CopyBudget},
 };
 
@@ -53,24 +53,30 @@ impl<B: Backend> QueueCore<B> {
         Ok(result)
     }
 
-    /// The spans are disjoint and equally long, and one is device memory of this device, or both are pinned.
-    pub(crate) fn copy(&self, site: Site<'_>, from: Span<'_, B>, to: Span<'_, B>, when_full: WhenFull) -> Result<()> {
+    /// The spans are disjoint and equally wide and high, and one is device memory of this device, or both are pinned.
+    pub(crate) fn copy(
+        &self,
+        site: Site<'_>,
+        from: Span2d<'_, B>,
+        to: Span2d<'_, B>,
+        when_full: WhenFull,
+    ) -> Result<()> {
         self.within_budget(from.bytes(), when_full, || Ok(((), self.copy_unbudgeted(site, from, to)?)))
     }
 
     /// As for [`copy`](Self::copy). Gives the sequence number.
-    pub(super) fn copy_unbudgeted(&self, site: Site<'_>, from: Span<'_, B>, to: Span<'_, B>) -> Result<u64> {
-        let (backend, bytes) = (&self.device().backend, from.bytes());
+    pub(super) fn copy_unbudgeted(&self, site: Site<'_>, from: Span2d<'_, B>, to: Span2d<'_, B>) -> Result<u64> {
+        let (backend, bytes) = (&*self.device().backend, from.bytes());
         let operation = Operation { site, accesses: &[from.with_access(Access::Read), to.with_access(Access::Write)] };
         match bytes {
             0 => self.submit(operation, |_| Ok(())),
             _ if is_between_pinned(from, to) => self.copy_on_host(operation, from, to),
             // SAFETY: the spans are as this function requires, and `submit` orders and keeps them.
-            _ => self.submit(operation, |raw| unsafe { backend.copy(raw, from.region(), to.region(), bytes) }),
+            _ => self.submit(operation, |raw| unsafe { copy_rows(backend, raw, from.region(), to.region()) }),
         }
     }
 }
 
-pub(crate) fn is_between_pinned<B: Backend>(from: Span<'_, B>, to: Span<'_, B>) -> bool {
+pub(crate) fn is_between_pinned<B: Backend>(from: Span2d<'_, B>, to: Span2d<'_, B>) -> bool {
     [from, to].iter().all(|span| span.allocation.block.place == Place::Pinned)
 }

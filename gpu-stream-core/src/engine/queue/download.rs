@@ -5,14 +5,19 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
-use super::{Operation, QueueCore, WhenFull, staging::slot_len};
+use super::{
+    Operation, QueueCore, WhenFull,
+    staging::{HostRows, MOST_IN_BATCH, SLOT},
+};
 use crate::{
     backend::Backend,
-    base::{Access, Error, Result, Site},
+    base::{Access, Error, Piece, Result, Rows, Site},
     engine::{
-        memory::{Allocation, Block, GuardRegistration, Span},
+        DeviceCore, copy_rows,
+        memory::{Allocation, Block, GuardRegistration, Span, Span2d},
         timeline::{DeferredFree, OpHandle},
     },
     traits::Event,
@@ -25,17 +30,33 @@ const MOST_SLOTS: usize = 8;
 pub(crate) struct DownloadSlot<B: Backend> {
     block: Option<Block<B>>,
     op: OpHandle<B>,
-    pub(crate) bytes: usize,
+    piece: Piece,
 }
 
 impl<B: Backend> DownloadSlot<B> {
-    /// Blocks until the bytes have arrived, and copies them to `target`, which is as long.
-    pub(crate) fn collect(&self, target: &mut [u8]) -> Result<()> {
-        self.op.synchronize()?;
-        let access =
-            self.block.as_ref().expect("only drop takes the block").host_access(0, self.bytes, Access::Read)?;
-        // SAFETY: the finished copy wrote these bytes, and nothing else refers to the block.
-        target.copy_from_slice(unsafe { std::slice::from_raw_parts(access.address.as_ptr(), self.bytes) });
+    /// Blocks until the bytes have arrived, and copies them to their place in `target`, which is as long as the download.
+    pub(crate) fn collect(self, device: Option<&DeviceCore<B>>, target: &mut [u8]) -> Result<()> {
+        let rows = Rows::single(target.len());
+        assert!(rows.locate(self.piece).0 + self.piece.bytes() <= target.len(), "the slot lies outside its target");
+        Self::collect_batch(&[self], device, HostRows::new(std::ptr::from_mut(target), rows.pitch, rows))
+    }
+
+    /// The caller has the `&mut` borrow of `target`, whose rows have all the slots' pieces.
+    fn collect_batch(batch: &[Self], device: Option<&DeviceCore<B>>, target: HostRows) -> Result<()> {
+        let (mut accesses, mut copies) = (ArrayVec::<_, MOST_IN_BATCH>::new(), ArrayVec::<_, MOST_IN_BATCH>::new());
+        for Self { block, op, piece } in batch {
+            op.synchronize()?;
+            let block = block.as_ref().expect("only drop takes the block");
+            accesses.push(block.host_access(0, piece.bytes(), Access::Read)?);
+            copies.push(target.copy_from_slot(*piece, block.address));
+        }
+        // SAFETY: finished copies wrote the blocks, to which nothing else refers, and the pieces are disjoint.
+        unsafe {
+            match device {
+                Some(device) => device.staging_threads.copy(&copies),
+                None => copies.iter().for_each(|copy| copy.run()),
+            }
+        }
         Ok(())
     }
 }
@@ -49,91 +70,104 @@ impl<B: Backend> Drop for DownloadSlot<B> {
     }
 }
 
-fn is_large<B: Backend>(source: Span<'_, B>) -> bool {
-    source.len > MOST_SLOTS * slot_len(source)
+fn is_large<B: Backend>(source: Span2d<'_, B>) -> bool {
+    source.bytes() > MOST_SLOTS * SLOT
 }
 
 impl<B: Backend> QueueCore<B> {
-    /// A copy of `source` on the device, if it is large and there is memory for one.
-    pub(crate) fn snapshot(&self, site: Site<'_>, source: Span<'_, B>) -> Result<Option<Arc<Allocation<B>>>> {
+    /// A copy of `source` on the device, with no gaps between its rows, if it is large and there is memory for one.
+    pub(crate) fn snapshot(&self, site: Site<'_>, source: Span2d<'_, B>) -> Result<Option<Arc<Allocation<B>>>> {
+        let write = |span: Span<'_, B>| self.copy(site, source, span.in_rows(source.rows.packed()), WhenFull::Block);
         // SAFETY: the copy writes all of it.
-        let copy =
-            || unsafe { self.alloc_with(site, source.layout(), |span| self.copy(site, source, span, WhenFull::Block)) };
-        match is_large(source).then(copy) {
+        match is_large(source).then(|| unsafe { self.alloc_with(site, (1, source.bytes()), write) }) {
             None | Some(Err(Error::OutOfMemory { .. })) => Ok(None),
             Some(snapshot) => snapshot.map(Some),
         }
     }
 
     /// Submits the download of all slots, as one operation.
-    pub(crate) fn download_slots(&self, site: Site<'_>, source: Span<'_, B>) -> Result<VecDeque<DownloadSlot<B>>> {
-        let mut parts: SmallVec<[_; 1]> = source.chunks(slot_len(source)).collect();
-        if parts.is_empty() {
-            parts.push(source);
+    pub(crate) fn download_slots(&self, site: Site<'_>, source: Span2d<'_, B>) -> Result<VecDeque<DownloadSlot<B>>> {
+        let mut pieces: SmallVec<[_; 1]> = source.rows.pieces(SLOT).collect();
+        if pieces.is_empty() {
+            pieces.push(Rows::single(0).as_piece());
         }
+        self.download_pieces(site, (source, source), &pieces)
+    }
+
+    /// Submits the download of `pieces` of `source`, which lie within `read`, as one operation.
+    fn download_pieces(
+        &self,
+        site: Site<'_>,
+        (source, read): (Span2d<'_, B>, Span2d<'_, B>),
+        pieces: &[Piece],
+    ) -> Result<VecDeque<DownloadSlot<B>>> {
         // Pinned memory is taken after the wait for room, which may well bring some back.
-        self.within_budget(source.bytes(), WhenFull::Block, || {
+        self.within_budget(read.bytes(), WhenFull::Block, || {
             let mut blocks: SmallVec<[_; 1]> =
-                parts.iter().map(|part| self.device().pinned_block(part.bytes())).collect::<Result<_>>()?;
+                pieces.iter().map(|piece| self.device().pinned_block(piece.bytes())).collect::<Result<_>>()?;
             let mut has_begun = false;
             let copy = |raw: &_| {
                 has_begun = true;
                 // SAFETY: the source is this device's; `submit` orders it, and the blocks are kept below.
-                parts.iter().zip(&blocks).filter(|(part, _)| part.len > 0).try_for_each(|(part, block)| unsafe {
-                    self.device().backend.copy(raw, part.region(), block.region(0), part.bytes())
+                pieces.iter().map(|piece| source.piece(*piece)).zip(&blocks).try_for_each(|(part, block)| unsafe {
+                    copy_rows(&*self.device().backend, raw, part.region(), (block.region(0), part.rows.packed()))
                 })
             };
-            let operation = Operation { site, accesses: &[source.with_access(Access::Read)] };
+            let operation = Operation { site, accesses: &[read.with_access(Access::Read)] };
             let op = self.submit_with_handle(operation, copy).inspect_err(|_| {
                 // Some of the copies may be on the stream.
                 let last = self.timeline.last().filter(|_| has_begun).map(|op| op.seq);
                 blocks.drain(..).for_each(|block| self.keep_slot(last, block));
             })?;
-            let slot = |(part, block): (&Span<'_, B>, _)| DownloadSlot {
-                block: Some(block),
-                op: op.clone(),
-                bytes: part.bytes(),
-            };
-            Ok((parts.iter().zip(blocks).map(slot).collect(), op.seq))
+            let slot = |(&piece, block)| DownloadSlot { block: Some(block), op: op.clone(), piece };
+            Ok((pieces.iter().zip(blocks).map(slot).collect(), op.seq))
         })
     }
 
-    /// Blocks until `bytes`, which is as long as `source`, has its values.
-    pub(crate) fn download_into(&self, site: Site<'_>, source: Span<'_, B>, bytes: &mut [u8]) -> Result<()> {
+    /// Blocks until `bytes` has the source's rows, `pitch` apart.
+    pub(crate) fn download_into(
+        &self,
+        site: Site<'_>,
+        source: Span2d<'_, B>,
+        (bytes, pitch): (&mut [u8], usize),
+    ) -> Result<()> {
         if !is_large(source) {
-            let slots = self.download_slots(site, source)?;
-            if slots.len() == 1 {
-                return slots[0].collect(bytes);
-            }
-            let targets = bytes.chunks_mut(slots[0].bytes).zip(&slots);
-            return self.on_several_threads(targets, |mut targets| {
-                (&mut targets).try_for_each(|(bytes, slot)| slot.collect(bytes))
-            });
+            let target = HostRows::new(std::ptr::from_mut(bytes), pitch, source.rows);
+            let mut slots = self.download_slots(site, source)?;
+            let mut batches = slots.make_contiguous().chunks(MOST_IN_BATCH);
+            return batches.try_for_each(|batch| DownloadSlot::collect_batch(batch, Some(self.device()), target));
         }
         if let Some(snapshot) = self.snapshot(site, source)? {
-            return self.download_unchanging(site, Span::whole(&snapshot), bytes);
+            let snapshot = Span::whole(&snapshot).in_rows(source.rows.packed());
+            return self.download_unchanging(site, snapshot, (bytes, pitch));
         }
         // Another thread's shared access, or a replay, could come between two slots. It is refused instead.
-        let _guard = GuardRegistration::new(&mut source.allocation.state.lock(), source, Access::Read, site.location);
+        let _guard =
+            GuardRegistration::new(&mut source.allocation.state.lock(), source.hull(), Access::Read, site.location);
         self.submit_empty(site, source, Access::Read)?;
-        self.download_unchanging(site, source, bytes)
+        self.download_unchanging(site, source, (bytes, pitch))
     }
 
     /// Downloads slot by slot, with an operation for each. Nothing may write `source` meanwhile.
-    pub(crate) fn download_unchanging(&self, site: Site<'_>, source: Span<'_, B>, bytes: &mut [u8]) -> Result<()> {
-        let len = slot_len(source);
-        let slots = bytes.chunks_mut(len * source.allocation.element).zip(source.chunks(len));
-        self.on_several_threads(slots, |slots| {
-            // Each thread has its next slot on the way while it empties the last.
-            let mut arriving = None;
-            for next in slots.map(Some).chain([None]) {
-                let next =
-                    next.map(|(bytes, source)| self.download_slots(site, source).map(|started| (started, bytes)));
-                if let Some((started, bytes)) = std::mem::replace(&mut arriving, next.transpose()?) {
-                    started[0].collect(bytes)?;
-                }
+    pub(crate) fn download_unchanging(
+        &self,
+        site: Site<'_>,
+        source: Span2d<'_, B>,
+        (bytes, pitch): (&mut [u8], usize),
+    ) -> Result<()> {
+        let target = HostRows::new(std::ptr::from_mut(bytes), pitch, source.rows);
+        let (mut pieces, mut arriving) = (source.rows.pieces(SLOT), Vec::new());
+        // The next batch is on its way while the last is emptied.
+        loop {
+            let mut next = Vec::new();
+            for piece in pieces.by_ref().take(self.slots_in_batch()) {
+                next.extend(self.download_pieces(site, (source, source.piece(piece)), &[piece])?);
             }
-            Ok(())
-        })
+            DownloadSlot::collect_batch(&arriving, Some(self.device()), target)?;
+            if next.is_empty() {
+                return Ok(());
+            }
+            arriving = next;
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::{Operation, QueueCore};
 use crate::{
     backend::Backend,
     base::{Access, Awaited, Result, UserCode, contain},
-    engine::{GateCore, OwnedSpan, Span},
+    engine::{GateCore, OwnedSpan, Span2d},
     sync::{HostTask, Token},
     traits::Stream,
 };
@@ -35,17 +35,27 @@ impl<B: Backend> QueueCore<B> {
     }
 
     /// A copy between pinned buffers. The driver would do it at once, blocking the caller behind the stream.
-    pub(super) fn copy_on_host(&self, operation: Operation<'_, B>, from: Span<'_, B>, to: Span<'_, B>) -> Result<u64> {
+    pub(super) fn copy_on_host(
+        &self,
+        operation: Operation<'_, B>,
+        from: Span2d<'_, B>,
+        to: Span2d<'_, B>,
+    ) -> Result<u64> {
         // Owned, as a fault would otherwise release the memory under a running step.
-        let (bytes, from, to) = (from.bytes(), OwnedSpan::new(from), OwnedSpan::new(to));
+        let sides = [from, to].map(|side| (OwnedSpan::new(side.hull()), side.rows));
         self.host_step(operation, move |outcome| {
-            // Only a fault fails these, and that reaches whoever waits for the copy.
-            if let (Ok(()), Ok(from), Ok(to)) =
-                (outcome, from.span().host_access(Access::Read), to.span().host_access(Access::Write))
-            {
+            let [(from, source), (to, target)] = &sides;
+            // Row by row, as the gaps may be others'.
+            let copy_row = |row| {
+                let part = |pitch| row * pitch..row * pitch + source.width;
+                let from = from.span().part(part(source.pitch)).host_access(Access::Read)?;
+                let to = to.span().part(part(target.pitch)).host_access(Access::Write)?;
                 // SAFETY: the step has the operation's accesses to these disjoint, equally long pinned ranges.
-                unsafe { to.address.as_ptr::<u8>().copy_from_nonoverlapping(from.address.as_ptr(), bytes) };
-            }
+                unsafe { to.address.as_ptr::<u8>().copy_from_nonoverlapping(from.address.as_ptr(), source.width) };
+                Ok(())
+            };
+            // Only a fault fails it, and that reaches whoever waits for the copy.
+            let _ = outcome.and_then(|()| (0..source.height).try_for_each(copy_row));
         })
     }
 

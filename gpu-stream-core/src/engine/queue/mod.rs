@@ -12,6 +12,7 @@ mod stream;
 mod submit;
 mod synchronize;
 mod upload;
+mod upload_thread;
 
 use std::sync::{
     Arc,

@@ -1,35 +1,51 @@
-//! What uploads and downloads share: pinned slots, and the threads that fill or empty them.
+//! What uploads and downloads share: pinned slots.
 //!
 //! The driver's own copies of pageable memory block behind their stream, and use one thread. Here several threads work on
-//! slots while the device copies others.
-
-use std::num::NonZeroUsize;
+//! some slots while the device copies others.
 
 use super::{Operation, QueueCore};
 use crate::{
-    backend::Backend,
-    base::{Access, Result, Site, locks::Mutex},
+    backend::{Address, Backend},
+    base::{Access, Piece, Result, Rows, Site},
     engine::{
-        memory::{Block, Span},
+        HostCopy,
+        memory::{Block, Span2d},
         timeline::DeferredFree,
     },
 };
 
-/// Large enough to hide the cost of a submission, and small enough to stay in a core's cache meanwhile.
-const SLOT: usize = 2 << 20;
-/// More threads than this no longer add to what the bus carries.
-const MOST_THREADS: usize = 12;
-/// Starting a thread pays only if it has this many slots to copy.
-const SLOTS_PER_THREAD: usize = 2;
+/// Large enough to hide the cost of a submission, and small enough to let the device start early.
+pub(super) const SLOT: usize = 2 << 20;
+/// The staging threads get up to this many slots at a time.
+pub(super) const MOST_IN_BATCH: usize = 4;
 
-/// How many of the span's elements go in one slot.
-pub(super) fn slot_len<B: Backend>(span: Span<'_, B>) -> usize {
-    (SLOT / span.allocation.element).max(1)
+/// Rows of an ordinary slice. The transfer that has them also has the slice's borrow.
+#[derive(Clone, Copy)]
+pub(super) struct HostRows(Address, Rows);
+
+impl HostRows {
+    /// Rows as wide and as high as `like`, `pitch` apart. They lie within `bytes`.
+    pub(super) fn new(bytes: *const [u8], pitch: usize, like: Rows) -> Self {
+        let rows = Rows { pitch, ..like };
+        assert!(rows.width <= pitch && rows.reach() <= bytes.len(), "the rows lie outside their slice");
+        Self(Address::of(bytes.cast::<u8>().cast_mut()), rows)
+    }
+
+    /// The copy of `piece` into a slot, where its rows have no gaps.
+    pub(super) fn copy_to_slot(self, piece: Piece, slot: Address) -> HostCopy {
+        let (offset, rows) = self.1.locate(piece);
+        HostCopy { from: (self.0.offset(offset), rows), to: (slot, rows.packed()) }
+    }
+
+    pub(super) fn copy_from_slot(self, piece: Piece, slot: Address) -> HostCopy {
+        let HostCopy { from, to } = self.copy_to_slot(piece, slot);
+        HostCopy { from: to, to: from }
+    }
 }
 
 impl<B: Backend> QueueCore<B> {
-    /// Orders, or refuses, a transfer of several slots as a whole, before any of it is submitted.
-    pub(super) fn submit_empty(&self, site: Site<'_>, span: Span<'_, B>, access: Access) -> Result<()> {
+    /// Orders, or refuses, an access with an operation that does nothing.
+    pub(crate) fn submit_empty(&self, site: Site<'_>, span: Span2d<'_, B>, access: Access) -> Result<()> {
         self.submit(Operation { site, accesses: &[span.with_access(access)] }, |_| Ok(())).map(drop)
     }
 
@@ -39,40 +55,7 @@ impl<B: Backend> QueueCore<B> {
         self.timeline.free_after(seq.unwrap_or(0), DeferredFree::OneQueue(block));
     }
 
-    /// Each thread's `transfer` draws from `slots`, until they end or any has failed.
-    pub(super) fn on_several_threads<I>(
-        &self,
-        slots: I,
-        transfer: impl Fn(&mut dyn Iterator<Item = I::Item>) -> Result<()> + Sync,
-    ) -> Result<()>
-    where
-        I: ExactSizeIterator + Send,
-    {
-        let threads = match (slots.len() / SLOTS_PER_THREAD).min(MOST_THREADS) {
-            wanted if wanted <= 1 || !self.device().reactor_core().allows_threads() => 1,
-            wanted => wanted.min(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
-        };
-        let state = Mutex::new((slots, Ok(())));
-        let next = || {
-            let (slots, outcome) = &mut *state.lock();
-            outcome.is_ok().then(|| slots.next()).flatten()
-        };
-        let work = || {
-            if let Err(error) = transfer(&mut std::iter::from_fn(next)) {
-                state.lock().1 = Err(error);
-            }
-        };
-        if threads == 1 {
-            work();
-        } else {
-            std::thread::scope(|scope| {
-                for _ in 1..threads {
-                    // Without this thread the others do its share.
-                    let _ = std::thread::Builder::new().name("gpu-stream-copy".into()).spawn_scoped(scope, work);
-                }
-                work();
-            });
-        }
-        state.lock().1.clone()
+    pub(super) fn slots_in_batch(&self) -> usize {
+        if self.device().staging_threads.cap == 0 { 1 } else { MOST_IN_BATCH }
     }
 }

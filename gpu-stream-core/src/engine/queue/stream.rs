@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use super::backlog::Backlog;
+use super::{backlog::Backlog, upload_thread::UploadThread};
 use crate::{
     backend::Backend,
     base::{Awaited, Result, StreamKind, StreamOptions, UserCode, locks::Mutex},
@@ -26,6 +26,7 @@ pub(crate) struct StreamCore<B: Backend> {
     pub(super) host_steps: Mutex<Arc<CompletionList>>,
     pub(crate) copy_budget: Option<CopyBudget<QueuePosition<B>>>,
     pub(super) staging: CopyBudget<QueuePosition<B>>,
+    pub(crate) upload_thread: UploadThread,
     pub(super) backlog: Backlog<B>,
     /// A lease's queue was still alive when the next lease began.
     pub(super) has_several_queues: AtomicBool,
@@ -41,6 +42,7 @@ impl<B: Backend> StreamCore<B> {
             host_steps: Mutex::new(reactor.core().new_background_list()),
             copy_budget: options.copy_budget.map(CopyBudget::new),
             staging: CopyBudget::new(STAGING_BYTES),
+            upload_thread: UploadThread::default(),
             backlog: Backlog::new(),
             has_several_queues: AtomicBool::new(false),
             // Anyone can submit to the default stream. The device keeps it apart from the other exposed ones.

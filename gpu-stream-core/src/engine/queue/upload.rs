@@ -1,63 +1,120 @@
 //! Copying an ordinary slice to the device.
 
-use super::{Operation, QueueCore, WhenFull, staging::slot_len};
+use arrayvec::ArrayVec;
+
+use super::{
+    Operation, QueueCore, WhenFull,
+    staging::{HostRows, MOST_IN_BATCH, SLOT},
+};
 use crate::{
     backend::Backend,
-    base::{Access, Error, Result, Site},
-    engine::memory::{Heap, Span},
+    base::{Access, Error, Piece, Result, Site},
+    engine::{
+        QueuePosition, copy_rows,
+        memory::{Block, Heap, Span, Span2d},
+    },
+    sync::{Admission, Token},
 };
 
+/// Pinned memory for one piece of an upload, with its room in the queue's ring.
+struct UploadSlot<'a, B: Backend> {
+    piece: Piece,
+    block: Block<B>,
+    room: Admission<'a, QueuePosition<B>>,
+}
+
+type Batch<'a, B> = ArrayVec<UploadSlot<'a, B>, MOST_IN_BATCH>;
+
 impl<B: Backend> QueueCore<B> {
-    /// To every other operation it is one write. `bytes` is as long as `target`.
-    pub(crate) fn upload(&self, site: Site<'_>, bytes: &[u8], target: Span<'_, B>) -> Result<()> {
-        if target.len <= slot_len(target) {
-            return self.upload_slot(site, bytes, target);
+    /// To every other operation it is one write. `bytes` has the target's rows, `pitch` apart.
+    pub(crate) fn upload(&self, site: Site<'_>, (bytes, pitch): (&[u8], usize), target: Span2d<'_, B>) -> Result<()> {
+        let source = HostRows::new(bytes, pitch, target.rows);
+        let in_one_slot = || self.upload_pieces(site, source, target, [target.rows.as_piece()].into_iter());
+        let in_slots = |target: Span2d<'_, B>| self.upload_pieces(site, source, target, target.rows.pieces(SLOT));
+        if (1..=SLOT).contains(&target.bytes()) {
+            return in_one_slot();
         }
+        // Orders or refuses the whole, before any of it is submitted.
         self.submit_empty(site, target, Access::Write)?;
         // The borrow keeps everything else from coming between two slots, except a graph's replay.
-        if !target.allocation.state.lock().was_recorded {
-            return self.upload_slots(site, bytes, target);
+        if target.bytes() == 0 || !target.allocation.state.lock().was_recorded {
+            return in_slots(target);
         }
+        let packed = target.rows.packed();
         // SAFETY: the slots write all of it.
-        let staged = unsafe { self.alloc_with(site, target.layout(), |staged| self.upload_slots(site, bytes, staged)) };
-        match staged {
-            Ok(allocation) => self.copy_unbudgeted(site, Span::whole(&allocation), target).map(drop),
-            Err(Error::OutOfMemory { .. }) => self.upload_slot(site, bytes, target),
+        match unsafe { self.alloc_with(site, (1, packed.bytes()), |staged| in_slots(staged.in_rows(packed))) } {
+            Ok(staged) => self.copy_unbudgeted(site, Span::whole(&staged).in_rows(packed), target).map(drop),
+            Err(Error::OutOfMemory { .. }) => in_one_slot(),
             Err(error) => Err(error),
         }
     }
 
-    fn upload_slots(&self, site: Site<'_>, bytes: &[u8], target: Span<'_, B>) -> Result<()> {
-        let len = slot_len(target);
-        let slots = bytes.chunks(len * target.allocation.element).zip(target.chunks(len));
-        self.on_several_threads(slots, |slots| {
-            for (bytes, target) in slots {
-                self.upload_slot(site, bytes, target)?;
+    /// Each piece is one operation, through one pinned block.
+    fn upload_pieces(
+        &self,
+        site: Site<'_>,
+        source: HostRows,
+        target: Span2d<'_, B>,
+        pieces: impl Iterator<Item = Piece>,
+    ) -> Result<()> {
+        let mut pieces = pieces.peekable();
+        while let Some(piece) = pieces.next() {
+            let room = self.admit(&self.stream.staging, Heap::<B>::pinned_size(piece.bytes()))?;
+            let mut batch = Batch::new();
+            batch.push(UploadSlot { piece, block: self.device().pinned_block(piece.bytes())?, room });
+            while batch.len() < self.slots_in_batch()
+                && let Some(slot) = pieces.peek().map(|piece| self.further_slot(*piece)).transpose()?.flatten()
+            {
+                batch.push(slot);
+                pieces.next();
             }
-            Ok(())
-        })
+            self.fill_slots(source, &batch)?;
+            batch.into_iter().try_for_each(|slot| self.submit_slot(site, slot, target))?;
+        }
+        Ok(())
     }
 
-    /// One operation, through one pinned block.
-    fn upload_slot(&self, site: Site<'_>, bytes: &[u8], target: Span<'_, B>) -> Result<()> {
-        if bytes.is_empty() {
-            return self.submit_empty(site, target, Access::Write);
+    /// `None` if there is no room. Waiting for some while holding other slots could deadlock with another upload.
+    fn further_slot(&self, piece: Piece) -> Result<Option<UploadSlot<'_, B>>> {
+        let Ok(room) = self.stream.staging.try_admit(Heap::<B>::pinned_size(piece.bytes())) else { return Ok(None) };
+        match self.device().pinned_block(piece.bytes()) {
+            Err(Error::OutOfMemory { .. }) => Ok(None),
+            block => Ok(Some(UploadSlot { piece, block: block?, room })),
         }
-        let room = self.admit(&self.stream.staging, Heap::<B>::pinned_size(bytes.len()))?;
-        let block = self.device().pinned_block(bytes.len())?;
-        let access = block.host_access(0, bytes.len(), Access::Write)?;
-        // SAFETY: the block is pinned, at least this large, and nobody else's.
-        unsafe { access.address.as_ptr::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        drop(access);
-        let submitted = self.within_budget(bytes.len(), WhenFull::Block, || {
+    }
+
+    fn fill_slots(&self, source: HostRows, batch: &Batch<'_, B>) -> Result<()> {
+        let accesses = batch.iter().map(|slot| slot.block.host_access(0, slot.piece.bytes(), Access::Write));
+        let _accesses: ArrayVec<_, MOST_IN_BATCH> = accesses.collect::<Result<_>>()?;
+        let copies: ArrayVec<_, MOST_IN_BATCH> =
+            batch.iter().map(|slot| source.copy_to_slot(slot.piece, slot.block.address)).collect();
+        // SAFETY: the upload borrows the source. Each block is pinned, as large as its piece, and nobody else's.
+        unsafe { self.device().staging_threads.copy(&copies) };
+        Ok(())
+    }
+
+    fn submit_slot(&self, site: Site<'_>, slot: UploadSlot<'_, B>, target: Span2d<'_, B>) -> Result<()> {
+        let (UploadSlot { piece, block, room }, backend) = (slot, &*self.device().backend);
+        let target = target.piece(piece);
+        let submitted = self.within_budget(piece.bytes(), WhenFull::Block, || {
             let operation = Operation { site, accesses: &[target.with_access(Access::Write)] };
-            // SAFETY: the target is this device's and as long; `submit` orders it, and the block is kept below.
-            let copy =
-                |raw: &_| unsafe { self.device().backend.copy(raw, block.region(0), target.region(), bytes.len()) };
-            self.submit(operation, copy).map(|seq| (seq, seq))
+            let source = (block.region(0), target.rows.packed());
+            // SAFETY: the target is this device's and has these rows; `submit` orders it, and the block is kept below.
+            self.submit(operation, |raw| unsafe { copy_rows(backend, raw, source, target.region()) })
+                .map(|seq| (seq, seq))
         });
         self.keep_slot(submitted.as_ref().ok().copied(), block);
         room.until(self.position(submitted?));
         Ok(())
+    }
+
+    /// A token after which an upload of `bytes` would wait for no work but its own. It orders nothing.
+    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Token> {
+        let in_slots = bytes - bytes % SLOT + Heap::<B>::pinned_size(bytes % SLOT);
+        let fits_budget = self.stream.copy_budget.as_ref().is_none_or(|budget| budget.is_within_limit(bytes));
+        if fits_budget && self.stream.staging.is_within_limit(in_slots) {
+            return Ok(Token::finished(Ok(())));
+        }
+        Ok(Token::of_works(vec![self.position(self.record()?.seq).into_work()]))
     }
 }

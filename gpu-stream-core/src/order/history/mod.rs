@@ -1,6 +1,6 @@
 //! Which operations have touched which ranges of a buffer.
 //!
-//! An access is one record, however it overlaps others, so adding it takes logarithmic time. A record that a later one
+//! An access is one record, however it overlaps others and however many rows it has, so adding it takes logarithmic time. A record that a later one
 //! supersedes stays until the next sweep. That is harmless: whoever follows the later one follows it too.
 //!
 //! A search takes logarithmic time too, unless its range has the unsettled work of very many queues. It then visits each
@@ -16,7 +16,6 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    ops::Range,
     panic::Location,
     sync::Arc,
 };
@@ -24,7 +23,7 @@ use std::{
 use tree::{Key, Tree};
 
 use super::{Clock, HasFrontier, RangeSet};
-use crate::base::{Access, OpName, Site, StreamId};
+use crate::base::{Access, Extent, OpName, Site, StreamId};
 
 /// A history with at most this many records is not worth sweeping.
 const SMALL: usize = 64;
@@ -39,24 +38,24 @@ pub(crate) struct AccessRecord<Q> {
     pub(super) access: Access,
     pub(super) name: OpName,
     pub(super) location: &'static Location<'static>,
-    range: Range<usize>,
+    extent: Extent,
     queue_id: StreamId,
     /// Counts the accesses to this buffer.
     time: u64,
-    /// A later access of the same kind and range follows it.
+    /// A later access of the same kind and extent follows it.
     is_superseded: bool,
 }
 
 impl<Q> AccessRecord<Q> {
     #[inline]
     fn key(&self) -> Key {
-        (self.range.start, self.range.end, self.queue_id)
+        (self.extent, self.queue_id)
     }
 }
 
 /// An access that is about to be made.
 pub(crate) struct NewAccess<'a> {
-    pub(crate) range: Range<usize>,
+    pub(crate) extent: Extent,
     pub(crate) access: Access,
     pub(crate) site: Site<'a>,
     /// All that it follows already. It covers the earlier work of its own queue.
@@ -100,11 +99,11 @@ impl<Q: HasFrontier> History<Q> {
     /// Adds an access. The caller orders it after all that it conflicts with.
     #[inline(always)]
     pub(crate) fn insert(&mut self, new: &NewAccess<'_>, (queue, seq): (&Arc<Q>, u64)) {
-        if new.range.is_empty() {
+        if new.extent.is_empty() {
             return;
         }
         self.time += 1;
-        let key = (new.range.start, new.range.end, queue.frontier().id);
+        let key = (new.extent, queue.frontier().id);
         match self.trees[new.access as usize].renew(key, (queue, seq), self.time) {
             Some(record) => {
                 record.location = new.site.location;
@@ -124,7 +123,7 @@ impl<Q: HasFrontier> History<Q> {
         // Half the time it looks at four records, a quarter of the time at eight, and so on. That costs a logarithm on
         // average, and reaches every record in the end.
         let mut budget = 4 << random.trailing_zeros().min(32);
-        tree.for_each_equal(&new.range, &mut budget, &mut |old| {
+        tree.for_each_equal(&new.extent, &mut budget, &mut |old| {
             old.is_superseded = old.is_superseded || new.clock.covers(old.queue_id, old.seq);
         });
         let record = AccessRecord {
@@ -133,7 +132,7 @@ impl<Q: HasFrontier> History<Q> {
             access: new.access,
             name: new.site.name.clone(),
             location: new.site.location,
-            range: new.range.clone(),
+            extent: new.extent,
             queue_id: queue.frontier().id,
             time: self.time,
             is_superseded: false,
@@ -153,13 +152,15 @@ impl<Q: HasFrontier> History<Q> {
         records.retain(|record| !record.is_superseded && !record.queue.frontier().has_settled(record.seq));
         let mut newest_first: Vec<_> = records.iter_mut().collect();
         newest_first.sort_unstable_by_key(|record| Reverse(record.time));
-        // A write follows every earlier access to its elements. Any other access follows those of its own queue.
+        // A write follows every earlier access to its bytes. Any other access follows those of its own queue.
         let mut later: BTreeMap<Option<(StreamId, Access)>, RangeSet> = BTreeMap::new();
         for record in newest_first {
             let alike = (record.access != Access::Write).then_some((record.queue_id, record.access));
             record.is_superseded =
-                [None, alike].iter().any(|key| later.get(key).is_some_and(|set| set.contains(&record.range)));
-            later.entry(alike).or_default().insert(record.range.clone());
+                [None, alike].iter().any(|key| later.get(key).is_some_and(|set| set.contains(&record.extent.hull())));
+            if record.extent.is_contiguous() {
+                later.entry(alike).or_default().insert(record.extent.hull());
+            }
         }
         records.retain(|record| !record.is_superseded);
         (self.len, self.len_when_swept) = (records.len(), records.len());

@@ -7,7 +7,7 @@ use super::{
     tree::{Follower, Node, Summary, Tree},
 };
 use crate::{
-    base::{Access, overlap},
+    base::Access,
     order::{HasFrontier, Position},
 };
 
@@ -39,8 +39,8 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
     #[inline(always)]
     fn subtree(&mut self, node: &Node<Q>) -> bool {
         match &node.summary.latest {
-            _ if node.summary.none_overlaps(&self.new.range) => false,
-            Some(latest) if node.summary.all_overlap(&self.new.range) => {
+            _ if node.summary.none_overlaps(&self.new.extent) => false,
+            Some(latest) if node.summary.all_overlap(&self.new.extent) => {
                 let mut all = true;
                 for position in latest {
                     all &= self.report(&position.queue, position.seq);
@@ -57,10 +57,10 @@ impl<Q: HasFrontier, F: FnMut(&Arc<Q>, u64, bool)> Search<'_, Q, F> {
         if self.history.len > SMALL && self.follows_all(summary) {
             return true;
         }
-        if summary.all_overlap(&self.new.range) {
+        if summary.all_overlap(&self.new.extent) {
             self.history.search_cost.set(self.history.search_cost.get() + 1);
         }
-        let mut all = overlap(&record.range, &self.new.range) && self.report(&record.queue, record.seq);
+        let mut all = record.extent.overlaps(&self.new.extent) && self.report(&record.queue, record.seq);
         children.iter().filter_map(Tree::root).for_each(|child| all &= self.subtree(child));
         // Even if the access is refused, the queue's next operation has that position and follows as much.
         let next = || self.at.map(|(queue, seq)| (queue.frontier().id, seq));
@@ -121,7 +121,7 @@ impl<Q: HasFrontier> History<Q> {
         at: Option<(&Arc<Q>, u64)>,
         visit: impl FnMut(&Arc<Q>, u64, bool),
     ) {
-        if !new.range.is_empty() {
+        if !new.extent.is_empty() {
             let mut search = Search { history: self, new, at, visit };
             for kind in KINDS {
                 if let Some(root) = self.conflicting(kind, new.access) {
@@ -131,9 +131,9 @@ impl<Q: HasFrontier> History<Q> {
         }
     }
 
-    /// The access that a race report names, with a run of elements on which it conflicts.
+    /// The access that a race report names, with a run of bytes on which it conflicts.
     ///
-    /// Of the conflicts that `new` does not follow, it is the newest on the highest element.
+    /// Of the conflicts that `new` does not follow, it is the newest on the highest byte.
     pub(in crate::order) fn racing_record<'a>(
         &'a self,
         new: &NewAccess<'_>,
@@ -142,14 +142,14 @@ impl<Q: HasFrontier> History<Q> {
         let mut consider = |record: &'a AccessRecord<Q>| {
             let is_followed =
                 record.queue.frontier().has_settled(record.seq) || new.clock.covers(record.queue_id, record.seq);
-            if !is_followed && record.access.conflicts_with(new.access) && overlap(&record.range, &new.range) {
-                racing.push(record);
+            if !is_followed && record.access.conflicts_with(new.access) {
+                racing.extend(record.extent.last_overlap(&new.extent).map(|run| (record, run)));
             }
         };
-        self.trees.iter().for_each(|tree| tree.for_each_near(&new.range, &mut consider));
-        let named = *racing.iter().max_by_key(|record| (record.range.end.min(new.range.end), record.time))?;
-        let overwritten = racing.iter().filter(|record| record.access == Access::Write && record.time > named.time);
-        let start = overwritten.map(|record| record.range.end).fold(named.range.start.max(new.range.start), usize::max);
-        Some((named, start..named.range.end.min(new.range.end)))
+        self.trees.iter().for_each(|tree| tree.for_each_near(&new.extent, &mut consider));
+        let (named, run) = racing.iter().max_by_key(|(record, run)| (run.end, record.time))?;
+        let overwritten =
+            racing.iter().filter(|(record, _)| record.access == Access::Write && record.time > named.time);
+        Some((named, overwritten.map(|(_, run)| run.end).fold(run.start, usize::max)..run.end))
     }
 }

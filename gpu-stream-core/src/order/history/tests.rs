@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::{
-    base::overlap,
+    base::extent::tests::random_extent,
     order::{Frontier, Waits},
 };
 
@@ -33,19 +33,19 @@ impl TestQueue {
         Self { handle: Arc::new(Counted(frontier.clone())), frontier, clock: Clock::default(), seq: 0 }
     }
 
-    pub(in crate::order) fn new_access(&self, range: Range<usize>, access: Access) -> NewAccess<'_> {
+    pub(in crate::order) fn new_access(&self, extent: impl Into<Extent>, access: Access) -> NewAccess<'_> {
         let site = Site { name: &OpName::Builtin("test"), location: Location::caller() };
-        NewAccess { range, access, site, clock: &self.clock }
+        NewAccess { extent: extent.into(), access, site, clock: &self.clock }
     }
 
     /// Makes the access, and gives the positions that it had yet to follow.
     pub(in crate::order) fn touch(
         &mut self,
         history: &mut History<Counted>,
-        range: Range<usize>,
+        extent: impl Into<Extent>,
         access: Access,
     ) -> Vec<(StreamId, u64)> {
-        let (new, mut hazards) = (self.new_access(range, access), Vec::new());
+        let (new, mut hazards) = (self.new_access(extent, access), Vec::new());
         history.for_each_conflict(&new, Some((&self.handle, self.seq + 1)), |queue, seq, is_followed| {
             hazards.extend((!is_followed).then_some((queue.0.id, seq)));
         });
@@ -57,11 +57,11 @@ impl TestQueue {
 }
 
 /// An access that was made, with its position and its clock.
-type Made = (Range<usize>, Access, Arc<Frontier>, u64, Clock);
+type Made = (Extent, Access, Arc<Frontier>, u64, Clock);
 
 #[test]
 fn following_what_a_search_finds_follows_every_conflict_and_nothing_else() {
-    for seed in 0..60 {
+    for seed in 0..90 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (len, width) = ([8, 100, 3000][seed as usize % 3], [3, 40, 300][seed as usize / 3 % 3]);
         let (mut history, mut queues) = (History::default(), Vec::from_iter((0..width).map(|_| TestQueue::new())));
@@ -69,16 +69,17 @@ fn following_what_a_search_finds_follows_every_conflict_and_nothing_else() {
         for _ in 0..500 + 2 * width {
             let (start, access) = (rng.usize(..len), KINDS[rng.usize(..4) % 3]);
             let range = if rng.u8(..8) == 0 { 0..len } else { start..start + rng.usize(..=(len - start).min(12)) };
+            let extent = if seed >= 60 && rng.u8(..8) > 0 { random_extent(&mut rng, len).0 } else { range.into() };
             let queue = &mut queues[rng.usize(..width)];
-            let conflicts = all.iter().filter(|old| overlap(&old.0, &range) && old.1.conflicts_with(access));
+            let conflicts = all.iter().filter(|old| old.0.overlaps(&extent) && old.1.conflicts_with(access));
             let conflicts: BTreeMap<_, _> = conflicts.map(|old| ((old.2.id, old.3), old)).collect();
             let is_followed = |clock: &Clock| {
                 conflicts.values().all(|(_, _, other, seq, _)| other.has_settled(*seq) || clock.covers(other.id, *seq))
             };
-            let races = history.racing_record(&queue.new_access(range.clone(), access)).is_some();
+            let races = history.racing_record(&queue.new_access(extent, access)).is_some();
             assert_eq!(races, !is_followed(&queue.clock), "seed {seed}");
             let mut clock = queue.clock.clone();
-            for hazard in queue.touch(&mut history, range.clone(), access) {
+            for hazard in queue.touch(&mut history, extent, access) {
                 clock.join(&conflicts.get(&hazard).unwrap_or_else(|| panic!("seed {seed}: no such conflict")).4);
             }
             assert!(is_followed(&clock), "seed {seed}");
@@ -87,7 +88,7 @@ fn following_what_a_search_finds_follows_every_conflict_and_nothing_else() {
             if rng.u8(..100) == 0 {
                 clock.observe();
             }
-            all.push((range, access, queue.frontier.clone(), queue.seq, clock));
+            all.push((extent, access, queue.frontier.clone(), queue.seq, clock));
         }
     }
 }
@@ -212,6 +213,30 @@ fn many_readers_and_then_many_small_writes_scale() {
         }
         (0..count).for_each(|at| assert!(writer.touch(history, at..at + 1, Access::Write).is_empty()));
     });
+}
+
+#[test]
+fn column_tiles_on_many_queues_and_then_reads_of_the_whole_image_scale() {
+    assert_scales(|history, columns| {
+        let mut reader = TestQueue::new();
+        for column in (0..columns).map(|index| index * 7919 % columns) {
+            let mut writer = TestQueue::new();
+            assert!(writer.touch(history, Extent::pitched(7 + column, 1, 1000, columns), Access::Write).is_empty());
+            reader.clock.join(&writer.clock);
+        }
+        (0..columns).for_each(|_| assert!(reader.touch(history, 7..7 + 1000 * columns, Access::Read).is_empty()));
+    });
+}
+
+#[test]
+fn a_search_among_column_tiles_passes_over_nearly_all() {
+    const COLUMNS: usize = 4000;
+    let (mut history, mut writer) = (History::default(), TestQueue::new());
+    let column = |index| Extent::pitched(index, 1, 1000, COLUMNS);
+    (0..COLUMNS).for_each(|index| _ = writer.touch(&mut history, column(index), Access::Write));
+    let mut visited = 0;
+    history.trees[Access::Write as usize].for_each_near(&column(1234), &mut |_| visited += 1);
+    assert!((1..60).contains(&visited), "{visited}");
 }
 
 #[test]

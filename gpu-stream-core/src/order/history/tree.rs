@@ -1,6 +1,6 @@
 //! The records of one kind of access, in an interval tree.
 //!
-//! It is a treap, ordered by range and then by queue. Each subtree has a summary, with which a search can take or skip
+//! It is a treap, ordered by extent and then by queue. Each subtree has a summary, with which a search can take or skip
 //! it whole. Nothing is removed from a tree: a sweep builds a new one.
 
 use std::{cell::Cell, ops::Range, sync::Arc};
@@ -8,18 +8,22 @@ use std::{cell::Cell, ops::Range, sync::Arc};
 use smallvec::SmallVec;
 
 use super::AccessRecord;
-use crate::{base::StreamId, order::Position};
+use crate::{
+    base::{Extent, StreamId},
+    order::Position,
+};
 
 /// A summary lists at most this many queues, which bounds the cost of updating it.
 const MOST_QUEUES: usize = 64;
 
 /// What the order of records goes by.
-pub(super) type Key = (usize, usize, StreamId);
+pub(super) type Key = (Extent, StreamId);
 
 /// What is known of all records in a subtree.
 pub(super) struct Summary<Q> {
-    /// From the least start to the greatest end.
-    hull: Range<usize>,
+    /// It contains them all.
+    bounds: Extent,
+    /// These two are of the records' first rows.
     greatest_start: usize,
     least_end: usize,
     /// The greatest [`AccessRecord::time`].
@@ -39,10 +43,10 @@ pub(super) struct Follower {
 
 impl<Q> Summary<Q> {
     fn of(record: &AccessRecord<Q>) -> Self {
-        let Range { start, end } = record.range;
+        let Range { start, end } = record.extent.first_row();
         let latest = Position { queue: record.queue.clone(), seq: record.seq };
         Self {
-            hull: start..end,
+            bounds: record.extent,
             greatest_start: start,
             least_end: end,
             newest: record.time,
@@ -52,13 +56,15 @@ impl<Q> Summary<Q> {
     }
 
     #[inline]
-    pub(super) fn none_overlaps(&self, range: &Range<usize>) -> bool {
-        range.end <= self.hull.start || self.hull.end <= range.start
+    pub(super) fn none_overlaps(&self, extent: &Extent) -> bool {
+        !self.bounds.overlaps(extent)
     }
 
+    /// It may say no although they do, where rows after the first overlap.
     #[inline]
-    pub(super) fn all_overlap(&self, range: &Range<usize>) -> bool {
-        self.greatest_start < range.end && range.start < self.least_end
+    pub(super) fn all_overlap(&self, extent: &Extent) -> bool {
+        let row = extent.first_row();
+        self.greatest_start < row.end && row.start < self.least_end
     }
 
     #[inline]
@@ -77,7 +83,7 @@ impl<Q> Summary<Q> {
     }
 
     fn add(&mut self, other: &Self) {
-        self.hull = self.hull.start.min(other.hull.start)..self.hull.end.max(other.hull.end);
+        self.bounds = self.bounds.enclosing(&other.bounds);
         self.greatest_start = self.greatest_start.max(other.greatest_start);
         self.least_end = self.least_end.min(other.least_end);
         self.newest = self.newest.max(other.newest);
@@ -155,32 +161,32 @@ impl<Q> Tree<Q> {
         }
     }
 
-    /// Visits at most `budget` of the records that have exactly this range, those of the newest queues first.
+    /// Visits at most `budget` of the records that have exactly this extent, those of the newest queues first.
     pub(super) fn for_each_equal(
         &mut self,
-        range: &Range<usize>,
+        extent: &Extent,
         budget: &mut u64,
         visit: &mut impl FnMut(&mut AccessRecord<Q>),
     ) {
         let Some(node) = self.0.as_deref_mut().filter(|_| *budget > 0) else { return };
-        let order = (range.start, range.end).cmp(&(node.record.range.start, node.record.range.end));
+        let order = extent.cmp(&node.record.extent);
         if order.is_ge() {
-            node.children[1].for_each_equal(range, budget, visit);
+            node.children[1].for_each_equal(extent, budget, visit);
         }
         if order.is_eq() && *budget > 0 {
             *budget -= 1;
             visit(&mut node.record);
         }
         if order.is_le() {
-            node.children[0].for_each_equal(range, budget, visit);
+            node.children[0].for_each_equal(extent, budget, visit);
         }
     }
 
-    /// Visits the records that overlap `range`, and some others.
-    pub(super) fn for_each_near<'a>(&'a self, range: &Range<usize>, visit: &mut impl FnMut(&'a AccessRecord<Q>)) {
-        if let Some(node) = self.root().filter(|node| !node.summary.none_overlaps(range)) {
+    /// Visits the records that overlap `extent`, and some others.
+    pub(super) fn for_each_near<'a>(&'a self, extent: &Extent, visit: &mut impl FnMut(&'a AccessRecord<Q>)) {
+        if let Some(node) = self.root().filter(|node| !node.summary.none_overlaps(extent)) {
             visit(&node.record);
-            node.children.iter().for_each(|child| child.for_each_near(range, visit));
+            node.children.iter().for_each(|child| child.for_each_near(extent, visit));
         }
     }
 

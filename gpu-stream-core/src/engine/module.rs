@@ -1,0 +1,154 @@
+//! Loaded GPU code: its functions, its globals, and which kernels share it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    panic::Location,
+    sync::{Arc, Weak},
+};
+
+use super::{Allocation, Block, DeviceCore, LoadedKernel, memory::Loan};
+use crate::{
+    backend::{Backend, KernelLimits, LoadedModule},
+    base::{Error, GpuCode, Place, Result, locks::Mutex, ptx_entries},
+};
+
+/// A message lists at most this many entry points.
+const MOST_LISTED: usize = 12;
+
+/// The modules that typed kernels have been loaded from, by their code.
+pub(super) type SharedModules<B> = Mutex<BTreeMap<Arc<GpuCode>, Weak<ModuleCore<B>>>>;
+
+/// A function that can be launched, with what each launch is checked against.
+pub(crate) struct FunctionCore<B: Backend> {
+    pub(crate) loaded: LoadedKernel<B>,
+    pub(crate) limits: KernelLimits,
+    /// The size of each parameter of the GPU body, if that is known.
+    pub(crate) parameter_sizes: Option<Arc<[usize]>>,
+}
+
+impl<B: Backend> Clone for FunctionCore<B> {
+    fn clone(&self) -> Self {
+        Self { loaded: self.loaded.clone(), limits: self.limits, parameter_sizes: self.parameter_sizes.clone() }
+    }
+}
+
+/// One load of some code. The device unloads it once this and all that came from it are gone.
+pub(crate) struct ModuleCore<B: Backend> {
+    loaded: Arc<Box<dyn LoadedModule<B>>>,
+    /// If the code is PTX, its entry points with the sizes of their parameters.
+    declared: Option<HashMap<String, Option<Vec<usize>>>>,
+    functions: Mutex<HashMap<String, FunctionCore<B>>>,
+    /// By address, as a variable can have two names. Each keeps its history while nobody has it.
+    globals: Mutex<HashMap<u64, Arc<Allocation<B>>>>,
+    /// Its key among the device's shared modules.
+    shared_as: Option<(Weak<DeviceCore<B>>, Arc<GpuCode>)>,
+}
+
+impl<B: Backend> ModuleCore<B> {
+    /// A module with globals of its own. An error names it as `kernel`.
+    pub(crate) fn load(device: &DeviceCore<B>, code: &GpuCode, kernel: &str) -> Result<Self> {
+        device.prepare_to_load()?;
+        let loaded = Arc::new(device.backend.load_module(code, kernel)?);
+        device.keep_loaded(loaded.clone());
+        let declared = if let GpuCode::Ptx(text) = code { Some(ptx_entries(text)) } else { None };
+        Ok(Self { loaded, declared, functions: Mutex::default(), globals: Mutex::default(), shared_as: None })
+    }
+
+    /// The module that all live typed kernels with this code share.
+    pub(crate) fn shared(device: &Arc<DeviceCore<B>>, code: &GpuCode, kernel: &str) -> Result<Arc<Self>> {
+        let known = device.shared_modules.lock().get(code).and_then(Weak::upgrade);
+        if let Some(module) = known {
+            return Ok(module);
+        }
+        let (mut module, code) = (Self::load(device, code, kernel)?, Arc::new(code.clone()));
+        let mut modules = device.shared_modules.lock();
+        // Another thread may have loaded it meanwhile.
+        Ok(modules.get(&code).and_then(Weak::upgrade).unwrap_or_else(|| {
+            module.shared_as = Some((Arc::downgrade(device), code.clone()));
+            let module = Arc::new(module);
+            modules.insert(code, Arc::downgrade(&module));
+            module
+        }))
+    }
+
+    /// The entry point `entry`. An error names it as `kernel`.
+    pub(crate) fn function(&self, device: &DeviceCore<B>, kernel: &str, entry: &str) -> Result<FunctionCore<B>> {
+        if let Some(function) = self.functions.lock().get(entry) {
+            return Ok(function.clone());
+        }
+        let missing = || Error::BadKernel { kernel: kernel.to_owned(), log: self.describe_missing(entry) };
+        let declared = self.declared.as_ref().map(|entries| entries.get(entry).ok_or_else(missing)).transpose()?;
+        device.prepare_to_load()?;
+        let found = self.loaded.function(entry)?.ok_or_else(missing)?;
+        let parameter_sizes = declared.cloned().flatten().or(found.parameter_sizes).map(Arc::from);
+        let function =
+            FunctionCore { loaded: device.keep_function(found.function), limits: found.limits, parameter_sizes };
+        Ok(self.functions.lock().entry(entry.to_owned()).or_insert(function).clone())
+    }
+
+    /// Lists the entry points that are most like `entry` first.
+    fn describe_missing(&self, entry: &str) -> String {
+        let mut names = self
+            .declared
+            .as_ref()
+            .map_or_else(|| self.loaded.function_names(), |entries| entries.keys().cloned().collect());
+        names.sort_by_cached_key(|name| (std::cmp::Reverse(likeness(name, entry)), name.len(), name.clone()));
+        let listed = &names[..names.len().min(MOST_LISTED)];
+        let mut text = format!("its code has no entry point {entry:?}");
+        if !listed.is_empty() {
+            text += &format!("\n  it has {listed:?}");
+        }
+        if names.len() > listed.len() {
+            text += &format!(" and {} more", names.len() - listed.len());
+        }
+        if listed.iter().any(|name| name.starts_with("_Z")) {
+            text += "\n  a name that starts with _Z is mangled: make the kernel extern \"C\", or list it in `CompileOptions::name`";
+        }
+        text
+    }
+
+    /// The variable `name`, as bytes. It is refused while the result of an earlier call is alive.
+    pub(crate) fn global(
+        &self,
+        device: &Arc<DeviceCore<B>>,
+        name: &str,
+        at: &'static Location<'static>,
+    ) -> Result<Arc<Allocation<B>>> {
+        device.prepare_to_load()?;
+        let (address, bytes) =
+            self.loaded.global(name)?.ok_or_else(|| Error::NoSuchGlobal { name: name.to_owned() })?;
+        let mut globals = self.globals.lock();
+        let allocation = globals.entry(address.0).or_insert_with(|| {
+            let loan = Loan { registered: None, owner: Box::new(self.loaded.clone()) };
+            let block = Block::on_loan(&device.heap, Place::Device, [address; 2], loan);
+            let allocation = Allocation::new(device, block, (1, bytes), at);
+            allocation.state.lock().name.given = Some(name.to_owned());
+            allocation
+        });
+        // Two buffers for the same bytes would let safe code borrow them both mutably.
+        match Arc::get_mut(allocation) {
+            Some(_) => Ok(allocation.clone()),
+            None => Err(Error::StillShared { buffer: allocation.name() }),
+        }
+    }
+}
+
+/// How many pairs of neighbouring letters of `wanted` are in `name`, whatever their case.
+fn likeness(name: &str, wanted: &str) -> usize {
+    let has = |pair: &&[u8]| name.as_bytes().windows(2).any(|other| other.eq_ignore_ascii_case(pair));
+    wanted.as_bytes().windows(2).take(64).filter(has).count()
+}
+
+impl<B: Backend> Drop for ModuleCore<B> {
+    fn drop(&mut self) {
+        if let Some((device, code)) = &self.shared_as
+            && let Some(device) = device.upgrade()
+        {
+            let mut modules = device.shared_modules.lock();
+            // The entry may be that of a later load by now.
+            if modules.get(code).is_some_and(|module| module.strong_count() == 0) {
+                modules.remove(code);
+            }
+        }
+    }
+}
