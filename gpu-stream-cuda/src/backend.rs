@@ -2,18 +2,23 @@
 
 use std::{fmt, sync::Arc};
 
-use cudarc::driver::CudaContext;
 use gpu_stream_core::{
-    Backend, Error, Event, EventKind, Grid, Place, PriorityRange, Result, Stream, StreamKind, StreamOptions,
-    backend::{Address, Attempt, DeviceInfo, KernelCode, KernelLimits, Region, Word},
+    Access, Backend, Event, EventKind, GpuCode, Grid, Place, Result, StreamOptions,
+    backend::{
+        Address, ArgumentSlot, ArgumentWords, Attempt, CopyShape, DeviceInfo, EntryPoint, KernelCode, KernelLimits,
+        LoadedModule, MemoryAccess, Region, Word,
+    },
 };
 
 use crate::{
     CudaEvent, CudaFunction, CudaGate, CudaGraph, CudaStream,
     context::Context,
-    driver::{self, Driver, call, unavailable},
+    copy,
+    driver::{Driver, call},
     gate::{self, Gates},
     memory::{self, MemoryPool},
+    module::{CudaModule, bad_kernel},
+    registration,
 };
 
 /// Just under the number of launches at which the driver blocks, which also stops other threads' creating and destroying.
@@ -21,42 +26,12 @@ const STREAM_DEPTH: usize = 1016;
 
 /// One CUDA device. [`Backend::open`] uses its primary context, which the CUDA runtime uses too.
 pub struct Cuda {
-    info: DeviceInfo,
-    pool: MemoryPool,
-    gates: Arc<Gates>,
+    pub(crate) info: DeviceInfo,
+    pub(crate) pool: MemoryPool,
+    pub(crate) gates: Arc<Gates>,
     /// A query of any event gives the context's fault.
-    probe: CudaEvent,
+    pub(crate) probe: CudaEvent,
     pub(crate) context: Arc<Context>,
-}
-
-impl Cuda {
-    /// The backend on a context of cudarc's, whose settings stay as they are, except that loading a kernel raises its
-    /// stack size if a launch would.
-    ///
-    /// If the context has no stream of cudarc's yet, cudarc synchronizes it, as it does for any first stream.
-    pub fn on_context(context: Arc<CudaContext>) -> Result<Self> {
-        let context = Context::new(Driver::load()?, context)?;
-        if !context.cudarc.has_async_alloc() {
-            return Err(unavailable(
-                "the device has no stream-ordered memory pools, as under Windows TCC and on some vGPUs",
-            ));
-        }
-        let (mut least, mut greatest) = (0, 0);
-        // SAFETY: the pointers are valid.
-        unsafe { call!(context.enter(), cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
-        let name = context.with_cudarc("cuDeviceGetName", |cudarc| cudarc.name())?;
-        let memory = context.with_cudarc("cuDeviceTotalMem", |cudarc| cudarc.total_mem())?;
-        let info = DeviceInfo::new(context.cudarc.ordinal(), name, memory, PriorityRange { least, greatest });
-        let housekeeping = CudaStream::new(&context, StreamKind::NonBlocking, least)?;
-        let probe = housekeeping.event(EventKind::Plain)?;
-        housekeeping.record(&probe)?;
-        Ok(Self { info, pool: MemoryPool::new(housekeeping)?, gates: Gates::new(&context), probe, context })
-    }
-
-    /// The context as cudarc's.
-    pub fn context(&self) -> &Arc<CudaContext> {
-        &self.context.cudarc
-    }
 }
 
 // SAFETY: the order of streams and events is the driver's own. The driver aligns allocations to 256 bytes, and each operation passes on
@@ -73,22 +48,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn open(ordinal: usize) -> Result<Self> {
-        let driver = Driver::load()?;
-        let count = driver.device_count()?;
-        if ordinal >= count {
-            return Err(Error::NoSuchDevice { ordinal, count });
-        }
-        // cudarc would replace this thread's current context, and putting one back is unsafe if it was destroyed.
-        let retain = std::thread::Builder::new().spawn(move || CudaContext::new(ordinal))?;
-        let context = retain.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let context = context.map_err(|error| driver::error("cuDevicePrimaryCtxRetain", error.0))?;
-        // With tracking on, cudarc's first stream would wait for all other work on the GPU.
-        // SAFETY: this handle is new and private, so it has no slices to track.
-        unsafe { context.disable_event_tracking() };
-        let backend = Self::on_context(context)?;
-        // SAFETY: as above.
-        unsafe { backend.context().enable_event_tracking() };
-        Ok(backend)
+        Self::on_primary_context(ordinal)
     }
 
     fn info(&self) -> &DeviceInfo {
@@ -157,31 +117,73 @@ unsafe impl Backend for Cuda {
         to: Region<'_, Self>,
         bytes: usize,
     ) -> Result<()> {
-        let (entered, stream, source, target) = (self.context.enter(), stream.cu_stream(), from.address, to.address);
-        let (source_context, target_context) = (from.owner.context.handle(), to.owner.context.handle());
-        // SAFETY: the caller's duty. Pinned memory is portable, so any context can use it.
-        unsafe {
-            match (from.place, to.place) {
-                (Place::Pinned, _) => call!(entered, cuMemcpyHtoDAsync_v2(target.0, source.as_ptr(), bytes, stream)),
-                (_, Place::Pinned) => call!(entered, cuMemcpyDtoHAsync_v2(target.as_ptr(), source.0, bytes, stream)),
-                _ if source_context == target_context => {
-                    call!(entered, cuMemcpyDtoDAsync_v2(target.0, source.0, bytes, stream))
-                }
-                _ => {
-                    call!(entered, cuMemcpyPeerAsync(target.0, target_context, source.0, source_context, bytes, stream))
-                }
-            }
+        // SAFETY: the caller's duty.
+        unsafe { copy::copy(stream, from, to, bytes) }
+    }
+
+    unsafe fn copy_2d(
+        &self,
+        stream: &CudaStream,
+        from: Region<'_, Self>,
+        to: Region<'_, Self>,
+        shape: CopyShape,
+    ) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { copy::copy_2d(stream, from, to, shape) }
+    }
+
+    unsafe fn register(&self, place: Place, address: Address, bytes: usize, access: Access) -> Result<Address> {
+        match place {
+            Place::Device => registration::check_device_memory(&self.context, address, bytes).map(|()| address),
+            // SAFETY: the caller's duty.
+            _ => unsafe { registration::pin(&self.context, address, bytes, access) },
+        }
+    }
+
+    unsafe fn unregister(&self, place: Place, address: Address, _bytes: usize) {
+        if place != Place::Device {
+            // SAFETY: the caller's duty.
+            unsafe { registration::unpin(&self.context, address) };
         }
     }
 
     fn load(&self, code: &KernelCode) -> Result<(CudaFunction, KernelLimits)> {
-        CudaFunction::load(&self.context, code)
+        let (gpu, entry) = code.gpu.as_ref().ok_or_else(|| bad_kernel(&code.name, "it has no body for CUDA"))?;
+        let missing = || bad_kernel(&code.name, &format!("its code has no entry point {entry:?}"));
+        let EntryPoint { mut function, limits, .. } =
+            CudaModule::load(self, gpu, &code.name)?.function(entry)?.ok_or_else(missing)?;
+        function.slots = ArgumentSlot::of_signature(code.params);
+        Ok((function, limits))
+    }
+
+    fn runs_gpu_body(&self, _code: &KernelCode) -> bool {
+        true
+    }
+
+    fn load_module(&self, code: &GpuCode, kernel: &str) -> Result<Box<dyn LoadedModule<Self>>> {
+        Ok(Box::new(CudaModule::load(self, code, kernel)?))
     }
 
     #[inline]
     unsafe fn launch(&self, stream: &CudaStream, function: &CudaFunction, grid: &Grid, words: &[u64]) -> Result<()> {
         // SAFETY: the caller's duty.
-        unsafe { function.launch(stream, grid, words) }
+        unsafe { function.launch(stream, grid, ArgumentWords { words, slots: &function.slots }) }
+    }
+
+    #[inline]
+    unsafe fn launch_with(
+        &self,
+        stream: &CudaStream,
+        function: &CudaFunction,
+        (grid, arguments): (&Grid, ArgumentWords<'_>),
+        _accesses: impl Iterator<Item = MemoryAccess>,
+    ) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { function.launch(stream, grid, arguments) }
+    }
+
+    fn resident_blocks(&self, function: &CudaFunction, grid: &Grid) -> Result<u32> {
+        Ok(function.blocks_per_multiprocessor(grid)? * self.info.multiprocessors)
     }
 
     unsafe fn capture(&self, origin: &CudaStream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
@@ -222,6 +224,10 @@ unsafe impl Backend for Cuda {
 
     fn reserved(&self) -> Option<usize> {
         self.pool.reserved().ok()
+    }
+
+    fn free_memory(&self) -> Result<Option<usize>> {
+        self.context.with_cudarc("cuMemGetInfo", |cudarc| cudarc.mem_get_info()).map(|(free, _)| Some(free))
     }
 
     /// cuBLAS and NCCL use whichever context is current, and cudarc binds none for them.

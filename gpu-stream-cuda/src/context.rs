@@ -1,6 +1,11 @@
 //! Making a context current for one call, and leaving the thread as it was.
 
-use std::{mem::ManuallyDrop, ptr::null_mut, sync::Arc};
+use std::{
+    mem::ManuallyDrop,
+    panic::{RefUnwindSafe, UnwindSafe},
+    ptr::null_mut,
+    sync::Arc,
+};
 
 use cudarc::driver::{
     CudaContext, DriverError,
@@ -23,7 +28,12 @@ pub(crate) struct Context {
     pub(crate) default_stream: StreamId,
     pub(crate) sanitizer: Option<Sanitizer>,
     pub(crate) retired: RetiredList,
+    /// Set if the context is the program's, which cudarc must then not destroy.
+    owner: Option<ProgramsOwner>,
 }
+
+/// What keeps a raw handle of the program's valid.
+pub(crate) type ProgramsOwner = Box<dyn Send + Sync + RefUnwindSafe + UnwindSafe>;
 
 /// Gives the thread its context and its capture mode back.
 pub(crate) struct Entered {
@@ -57,13 +67,14 @@ fn current() -> sys::CUcontext {
 }
 
 impl Context {
-    pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>) -> Result<Arc<Self>> {
+    pub(crate) fn new(driver: Driver, cudarc: Arc<CudaContext>, owner: Option<ProgramsOwner>) -> Result<Arc<Self>> {
         let mut context = Self {
             cudarc: ManuallyDrop::new(cudarc),
             driver,
             default_stream: StreamId::unique(),
             sanitizer: None,
             retired: RetiredList::default(),
+            owner,
         };
         context.sanitizer = context.with_cudarc("cuStreamCreate", Sanitizer::detect)?;
         Ok(Arc::new(context))
@@ -134,6 +145,10 @@ impl Context {
         Ok(entered)
     }
 
+    pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<u32> {
+        self.with_cudarc("cuDeviceGetAttribute", |cudarc| cudarc.attribute(attribute)).map(|value| value as u32)
+    }
+
     /// Makes one of cudarc's safe calls.
     pub(crate) fn with_cudarc<R>(
         &self,
@@ -150,11 +165,15 @@ impl Drop for Context {
         self.destroy_retired();
         let (before, Ok(mut entered)) = (current(), self.enter_relaxed()) else {
             // Only the parent of a fork can release the context, and a driver that has shut down has done so.
-            return std::mem::forget(self.sanitizer.take());
+            return std::mem::forget((self.sanitizer.take(), self.owner.take()));
         };
         self.sanitizer = None;
         // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.cudarc) };
+        let cudarc = unsafe { ManuallyDrop::take(&mut self.cudarc) };
+        match self.owner {
+            Some(_) => std::mem::forget(Arc::try_unwrap(cudarc)),
+            None => drop(cudarc),
+        }
         // If that destroyed the context, the driver has popped it.
         entered.is_pushed &= current() != before;
     }

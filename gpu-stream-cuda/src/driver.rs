@@ -1,6 +1,9 @@
 //! Finding the driver without a panic, and reading its results.
 
-use std::{ffi::CStr, sync::OnceLock};
+use std::{
+    ffi::{CStr, c_char},
+    sync::OnceLock,
+};
 
 use cudarc::driver::sys::{self, CUresult};
 use gpu_stream_core::{Error, Result, backend::Process};
@@ -17,10 +20,34 @@ const STUB_LIBRARY: i32 = CUresult::CUDA_ERROR_STUB_LIBRARY as i32;
 
 type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
 
+/// The calls that describe a module, which drivers have from CUDA 12.4. Older bindings lack them.
+pub(crate) struct Reflection {
+    pub(crate) parameter_info: unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> CUresult,
+    pub(crate) function_count: unsafe extern "C" fn(*mut u32, sys::CUmodule) -> CUresult,
+    pub(crate) functions: unsafe extern "C" fn(*mut sys::CUfunction, u32, sys::CUmodule) -> CUresult,
+    pub(crate) function_name: unsafe extern "C" fn(*mut *const c_char, sys::CUfunction) -> CUresult,
+}
+
+impl Reflection {
+    /// The result is valid while `library` is loaded.
+    fn find(library: &Library) -> Result<Self, libloading::Error> {
+        // SAFETY: the types are those of `cuda.h`.
+        unsafe {
+            Ok(Self {
+                parameter_info: *library.get("cuFuncGetParamInfo")?,
+                function_count: *library.get("cuModuleGetFunctionCount")?,
+                functions: *library.get("cuModuleEnumerateFunctions")?,
+                function_name: *library.get("cuFuncGetName")?,
+            })
+        }
+    }
+}
+
 /// Proof that the driver is there and initialised, so that cudarc's calls will not panic.
 pub(crate) struct Driver {
     /// Newer bindings have only a second version of this call, which drivers before 12.8 lack.
     pub(crate) elapsed_time: ElapsedTime,
+    pub(crate) reflection: Option<Reflection>,
     /// As in 12000 for CUDA 12.0.
     #[cfg_attr(not(feature = "nvrtc"), expect(dead_code))]
     pub(crate) version: i32,
@@ -67,7 +94,7 @@ impl Driver {
                 version % 1000 / 10
             )));
         }
-        Ok(Self { elapsed_time, version, process, _library: library })
+        Ok(Self { elapsed_time, reflection: Reflection::find(&library).ok(), version, process, _library: library })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

@@ -1,11 +1,11 @@
 //! Working beside cudarc: its streams as queues, and its slices as buffers.
 
-use std::sync::Arc;
+use std::{ffi::c_void, panic::AssertUnwindSafe, sync::Arc};
 
 use cudarc::driver::{self as safe, CudaSlice, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, SyncOnDrop, sys};
 use gpu_stream_core::{
     Buffer, Device, Error, Pod, Queue, RawSlice, Refused, Result, Stream, StreamOptions,
-    backend::{Address, contain},
+    backend::{Address, contain, lend},
 };
 
 use crate::{Cuda, CudaStream, context::DeferredError};
@@ -23,16 +23,52 @@ pub trait CudarcDevice: sealed::Sealed {
     ///
     /// Work that cudarc puts there is in the stream's order, and covered by later tokens and synchronizes.
     fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>>;
+
+    /// [`queue_on_cudarc`](Self::queue_on_cudarc) for a `CUstream` from anywhere, such as another version of cudarc, or
+    /// cust. Null is the legacy default stream.
+    ///
+    /// The stream is never destroyed here. `owner` is dropped some time after the queue, at the latest by
+    /// [`Device::trim`] or with the device. That may be inside any call, so its drop may not use this library.
+    ///
+    /// # Safety
+    /// - `stream` stays valid while `owner` lives, and no clone of [`CudaStream::cudarc`] is used after that.
+    unsafe fn queue_on_raw<O: Send + 'static>(
+        &self,
+        stream: *mut c_void,
+        owner: O,
+        options: impl Into<StreamOptions>,
+    ) -> Result<Queue<Cuda>, Refused<O>>;
 }
 
 impl CudarcDevice for Device<Cuda> {
     fn queue_on_cudarc(&self, stream: Arc<safe::CudaStream>, options: impl Into<StreamOptions>) -> Result<Queue<Cuda>> {
-        let (stream, options) = (CudaStream::on_cudarc(&self.backend().context, stream)?, options.into());
-        stream.name_for_profilers(&options.name);
-        // SAFETY: the stream is of this context, and its kind is the driver's answer. The backend asks the driver about
-        // a capture.
-        unsafe { self.queue_on(stream, options) }
+        queue_on(self, CudaStream::on_cudarc(&self.backend().context, stream)?, options.into())
     }
+
+    unsafe fn queue_on_raw<O: Send + 'static>(
+        &self,
+        stream: *mut c_void,
+        owner: O,
+        options: impl Into<StreamOptions>,
+    ) -> Result<Queue<Cuda>, Refused<O>> {
+        lend(owner, |owner| {
+            let owner = Box::new(AssertUnwindSafe(owner.clone()));
+            // SAFETY: the caller's duty.
+            queue_on(
+                self,
+                unsafe { CudaStream::on_raw(&self.backend().context, stream.cast(), owner) }?,
+                options.into(),
+            )
+        })
+    }
+}
+
+/// `stream` is of the device's context.
+fn queue_on(device: &Device<Cuda>, stream: CudaStream, options: StreamOptions) -> Result<Queue<Cuda>> {
+    stream.name_for_profilers(&options.name);
+    // SAFETY: the stream is of this context, and its kind is the driver's answer. The backend asks the driver about
+    // a capture.
+    unsafe { device.queue_on(stream, options) }
 }
 
 /// What a CUDA [`Queue`] offers to a cudarc program. For its stream see [`Queue::raw`] and [`CudaStream::cudarc`].

@@ -9,8 +9,10 @@
 
 mod backend;
 mod context;
+mod copy;
 mod driver;
 mod event;
+mod function;
 mod gate;
 mod graph;
 mod interop;
@@ -20,6 +22,8 @@ mod module;
 mod nvrtc;
 #[cfg(feature = "nvtx")]
 mod nvtx;
+mod open;
+mod registration;
 mod retired;
 mod sanitizer;
 mod stream;
@@ -32,10 +36,10 @@ const _: () = assert!(
 pub use backend::Cuda;
 pub use cudarc;
 pub use event::CudaEvent;
+pub use function::CudaFunction;
 pub use gate::CudaGate;
 pub use graph::CudaGraph;
 pub use interop::{CudarcDevice, CudarcQueue, ForeignSlice};
-pub use module::CudaFunction;
 pub use stream::CudaStream;
 
 /// A [`Pool`](gpu_stream_core::Pool) of raw CUDA streams, or of anything else.

@@ -1,148 +1,103 @@
-//! Loading and launching a kernel's GPU body.
+//! Loading GPU code, and finding its functions and globals.
 
 use std::{
-    ffi::{CStr, CString, c_void},
-    fmt,
-    ptr::{null_mut, without_provenance_mut},
+    collections::HashMap,
+    ffi::{CStr, CString, c_char, c_void},
+    ptr::{null, null_mut, without_provenance_mut},
     sync::Arc,
 };
 
-use arrayvec::ArrayVec;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction_attribute, CUjit_option};
+use cudarc::driver::sys::{self, CUjit_option, CUresult};
 use gpu_stream_core::{
-    Error, GpuCode, Grid, Result, Stream, StreamKind,
-    backend::{KernelCode, KernelLimits, ParamKind, Passing},
+    Backend, CompileOptions, Error, GpuCode, Result,
+    backend::{Address, EntryPoint, LoadedModule},
 };
 
 use crate::{
-    CudaStream,
+    Cuda, CudaFunction,
     context::Context,
-    driver::{call, warn_on_error},
+    driver::{call, check, warn_on_error},
 };
 
-/// Sixteen slices, each a pointer and a length.
-const MOST_PARAMS: usize = 32;
 const LOG_BYTES: usize = 16 << 10;
-const EMPTY_KERNEL: &str = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }\n";
 
-/// A kernel's GPU body, with the module that it is in.
-pub struct CudaFunction {
-    module: sys::CUmodule,
-    handle: sys::CUfunction,
-    /// For each parameter of the GPU body, the index of its first word.
-    offsets: Vec<usize>,
-    context: Arc<Context>,
+/// The symbol for each C++ name that the compiler was given. A global's name is without its `&`.
+pub(crate) type Symbols = HashMap<String, String>;
+
+/// The driver's module. Each of its functions keeps it loaded.
+pub(crate) struct RawModule {
+    handle: sys::CUmodule,
+    pub(crate) context: Arc<Context>,
 }
 
-// SAFETY: the driver's module and launch calls are thread-safe, and each makes the context current first.
-unsafe impl Send for CudaFunction {}
+// SAFETY: the driver's module calls are thread-safe, and each makes the context current first.
+unsafe impl Send for RawModule {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for CudaFunction {}
+unsafe impl Sync for RawModule {}
 
-impl CudaFunction {
-    pub(crate) fn load(context: &Arc<Context>, code: &KernelCode) -> Result<(Self, KernelLimits)> {
-        let refuse = |log: String| Error::BadKernel { kernel: code.name.to_string(), log };
-        let (gpu, entry) = code.gpu.as_ref().ok_or_else(|| refuse("it has no body for CUDA".to_owned()))?;
-        let image = match gpu {
-            GpuCode::Ptx(text) if text.contains('\0') => return Err(refuse("its PTX has a NUL byte".to_owned())),
-            GpuCode::Ptx(text) => aligned(text.as_bytes()),
-            GpuCode::Cubin(image) => aligned(image),
-            #[cfg(feature = "nvrtc")]
-            GpuCode::CudaC(source) => {
-                let (major, minor) = context.with_cudarc("cuDeviceGetAttribute", |card| card.compute_capability())?;
-                let nvrtc = crate::nvrtc::Nvrtc::load(context.driver.version, 10 * major + minor)?;
-                aligned(&nvrtc.compile(&code.name, source, 10 * major + minor).map_err(refuse)?)
+impl RawModule {
+    /// An error names it as `kernel`, and has the compiler's log.
+    pub(crate) fn load(context: &Arc<Context>, image: &[u8], kernel: &str) -> Result<Arc<Self>> {
+        let (mut handle, mut log, image) = (null_mut(), vec![0_u8; LOG_BYTES + 1], aligned(image));
+        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut::<c_void>(LOG_BYTES)];
+        let (image, options, values) = (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: PTX ends in a NUL, and whoever gave a cubin vouches for it. The log has the size given.
+        match unsafe { call!(context.enter_relaxed(), cuModuleLoadDataEx(&mut handle, image, 2, options, values)) } {
+            Err(Error::Driver { message, .. }) => {
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                Err(bad_kernel(kernel, format!("{message}\n{log}").trim_end()))
             }
-            #[cfg(not(feature = "nvrtc"))]
-            GpuCode::CudaC(_) => {
-                let reason = "this program was built without the feature `nvrtc`".to_owned();
-                return Err(Error::Unavailable { what: "NVRTC", reason });
-            }
-            other => return Err(refuse(format!("CUDA cannot load {other:?}"))),
-        };
-        let function = Self::from_image(context, &image, (&code.name, entry), code.params)?;
-        let limits = function.unlock_limits()?;
-        Ok((function, limits))
-    }
-
-    fn from_image(
-        context: &Arc<Context>,
-        image: &[u64],
-        (kernel, entry): (&str, &str),
-        params: &[ParamKind],
-    ) -> Result<Self> {
-        let refuse = |log: String| Error::BadKernel { kernel: kernel.to_owned(), log };
-        let module = load_module(context, image).map_err(|(error, log)| match error {
-            Error::Driver { message, .. } => refuse(format!("{message}\n{log}").trim_end().to_owned()),
-            error => error,
-        })?;
-        let mut function = Self { module, handle: null_mut(), offsets: offsets(params), context: context.clone() };
-        let missing = || refuse(format!("its code has no entry point {entry:?}"));
-        let name = CString::new(entry).map_err(|_| missing())?;
-        // SAFETY: the module is alive, and the pointers are valid. This also loads the function if the driver is lazy.
-        match unsafe {
-            call!(context.enter_relaxed(), cuModuleGetFunction(&mut function.handle, module, name.as_ptr()))
-        } {
-            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NOT_FOUND as i32 => Err(missing()),
-            found => found.map(|()| function),
+            loaded => loaded.map(|()| Arc::new(Self { handle, context: context.clone() })),
         }
     }
 
-    /// Opts in to all the shared memory that the card has; a launch still takes only what it asks for.
-    fn unlock_limits(&self) -> Result<KernelLimits> {
-        let get = |attribute| {
-            let mut value = 0;
-            // SAFETY: the function is alive, and the pointer is valid.
-            unsafe { call!(self.context.enter(), cuFuncGetAttribute(&mut value, attribute, self.handle)) }
-                .map(|()| value)
-        };
-        let of_card = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
-        let of_card = self.context.with_cudarc("cuDeviceGetAttribute", |cudarc| cudarc.attribute(of_card))?;
-        let dynamic = (of_card - get(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?).max(0);
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is alive.
-        unsafe { call!(self.context.enter_relaxed(), cuFuncSetAttribute(self.handle, attribute, dynamic)) }?;
-        self.reserve_stack(get(CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize)?;
-        Ok(KernelLimits::new(
-            get(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32,
-            dynamic as u32,
-        ))
-    }
-
-    /// The first launch would grow the context's stack, and wait for all work to do so. A load waits anyway.
-    fn reserve_stack(&self, bytes: usize) -> Result<()> {
-        let (limit, mut reserved) = (sys::CUlimit::CU_LIMIT_STACK_SIZE, 0);
-        // SAFETY: the pointer is valid.
-        unsafe { call!(self.context.enter(), cuCtxGetLimit(&mut reserved, limit)) }?;
-        // SAFETY: it takes no pointer. If there is no memory for it now, there may be at the launch.
-        if bytes <= reserved || unsafe { call!(self.context.enter_relaxed(), cuCtxSetLimit(limit, bytes)) }.is_err() {
-            return Ok(());
+    /// Says whether `look_up` has found `symbol`.
+    fn find(&self, symbol: &str, call: &'static str, look_up: impl FnOnce(*const c_char) -> CUresult) -> Result<bool> {
+        let (Ok(symbol), _entered) = (CString::new(symbol), self.context.enter_relaxed()?) else { return Ok(false) };
+        match look_up(symbol.as_ptr()) {
+            // The second is the answer to an empty name.
+            CUresult::CUDA_ERROR_NOT_FOUND | CUresult::CUDA_ERROR_INVALID_VALUE => Ok(false),
+            result => check(call, result).map(|()| true),
         }
-        // The next kernel to run, whichever it is, still waits for all other work while the GPU takes up the new stack.
-        let empty = Self::from_image(&self.context, &aligned(EMPTY_KERNEL.as_bytes()), ("empty", "empty"), &[])?;
-        let stream = CudaStream::new(&self.context, StreamKind::NonBlocking, 0)?;
-        // SAFETY: it has no parameters and touches nothing, and it has finished before its module is unloaded.
-        unsafe { empty.launch(&stream, &Grid::new([1; 3], [1; 3]), &[]) }?;
-        stream.synchronize()
     }
 
-    /// # Safety
-    /// - As for [`Backend::launch`](gpu_stream_core::Backend::launch).
-    #[inline]
-    pub(crate) unsafe fn launch(&self, stream: &CudaStream, grid: &Grid, words: &[u64]) -> Result<()> {
-        let mut params = ArrayVec::<*mut c_void, MOST_PARAMS>::new();
-        // The offsets lie within `words`, which meet the definition.
-        params.extend(self.offsets.iter().map(|offset| words.as_ptr().wrapping_add(*offset).cast_mut().cast()));
-        let ([blocks_x, blocks_y, blocks_z], [x, y, z], shared) = (grid.blocks, grid.threads, grid.shared_memory);
-        let (function, stream, params) = (self.handle, stream.cu_stream(), params.as_mut_ptr());
-        // SAFETY: the driver only reads the parameters, during the call. The rest is the caller's duty.
+    /// This also loads the function, if the driver is lazy.
+    pub(crate) fn function(&self, symbol: &str) -> Result<Option<sys::CUfunction>> {
+        let mut function = null_mut();
+        // SAFETY: the module is alive, and the pointers are valid.
+        let look_up = |symbol| unsafe { sys::cuModuleGetFunction(&mut function, self.handle, symbol) };
+        Ok(self.find(symbol, "cuModuleGetFunction", look_up)?.then_some(function))
+    }
+
+    /// It has none if the driver is too old to tell.
+    fn function_symbols(&self) -> Result<Vec<String>> {
+        let Some(reflection) = &self.context.driver.reflection else { return Ok(Vec::new()) };
+        let (_entered, mut count) = (self.context.enter_relaxed()?, 0);
+        // SAFETY: the module is alive, the pointers are valid, and a name is a C string that lasts as long as the module.
         unsafe {
-            call!(
-                self.context.enter(),
-                cuLaunchKernel(function, blocks_x, blocks_y, blocks_z, x, y, z, shared, stream, params, null_mut())
-            )
+            check("cuModuleGetFunctionCount", (reflection.function_count)(&mut count, self.handle))?;
+            let mut functions = vec![null_mut(); count as usize];
+            check("cuModuleEnumerateFunctions", (reflection.functions)(functions.as_mut_ptr(), count, self.handle))?;
+            let name = |function| {
+                let mut name = null();
+                check("cuFuncGetName", (reflection.function_name)(&mut name, function))?;
+                Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
+            };
+            functions.into_iter().map(name).collect()
         }
     }
+}
+
+impl Drop for RawModule {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours, and no launch of it is in flight.
+        warn_on_error(unsafe { call!(self.context.enter_relaxed(), cuModuleUnload(self.handle)) });
+    }
+}
+
+pub(crate) fn bad_kernel(kernel: &str, log: &str) -> Error {
+    Error::BadKernel { kernel: kernel.to_owned(), log: log.to_owned() }
 }
 
 /// A copy that is aligned as an ELF image must be, and ends in a NUL as PTX must.
@@ -152,39 +107,73 @@ fn aligned(bytes: &[u8]) -> Vec<u64> {
     words
 }
 
-/// An error comes with the compiler's log.
-fn load_module(context: &Context, image: &[u64]) -> Result<sys::CUmodule, (Error, String)> {
-    let (mut module, mut log) = (null_mut(), vec![0_u8; LOG_BYTES + 1]);
-    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), without_provenance_mut::<c_void>(LOG_BYTES)];
-    let (image, options, values) = (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
-    // SAFETY: PTX ends in a NUL, and the kernel's definition vouches for a cubin. The log has the size given.
-    let loaded = unsafe { call!(context.enter_relaxed(), cuModuleLoadDataEx(&mut module, image, 2, options, values)) };
-    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-    loaded.map(|()| module).map_err(|error| (error, log.to_string_lossy().into_owned()))
+#[cfg(feature = "nvrtc")]
+fn compile(device: &Cuda, kernel: &str, source: &str, options: &CompileOptions) -> Result<(Vec<u8>, Symbols)> {
+    let (major, minor) = device.info().compute_capability;
+    let card = (10 * major + minor) as i32;
+    let nvrtc = crate::nvrtc::Nvrtc::load(device.context.driver.version, card)?;
+    nvrtc
+        .compile(if kernel.is_empty() { "module" } else { kernel }, source, options, card)
+        .map_err(|log| bad_kernel(kernel, &log))
 }
 
-fn offsets(params: &[ParamKind]) -> Vec<usize> {
-    let (mut offsets, mut next) = (Vec::new(), 0);
-    for param in params {
-        offsets.push(next);
-        if matches!(param, ParamKind::Slice { passing: Passing::WithLength, .. }) {
-            offsets.push(next + 1);
-        }
-        next += param.words();
+#[cfg(not(feature = "nvrtc"))]
+fn compile(_: &Cuda, _: &str, _: &str, _: &CompileOptions) -> Result<(Vec<u8>, Symbols)> {
+    Err(Error::Unavailable { what: "NVRTC", reason: "this program was built without the feature `nvrtc`".to_owned() })
+}
+
+/// A module, with what it takes to find things in it and to make its functions ready.
+pub(crate) struct CudaModule {
+    raw: Arc<RawModule>,
+    symbols: Symbols,
+    /// Core then reads the parameters from the text.
+    is_ptx: bool,
+    shared_memory: u32,
+}
+
+impl CudaModule {
+    /// An error names it as `kernel`.
+    pub(crate) fn load(device: &Cuda, code: &GpuCode, kernel: &str) -> Result<Self> {
+        let load = |image: &[u8], symbols| {
+            let (raw, is_ptx) = (RawModule::load(&device.context, image, kernel)?, matches!(code, GpuCode::Ptx(_)));
+            Ok(Self { raw, symbols, is_ptx, shared_memory: device.info().shared_memory_per_block })
+        };
+        let (image, symbols) = match code {
+            // NVRTC, and so cudarc, can leave the C string's terminator on it.
+            GpuCode::Ptx(text) if text.trim_end_matches('\0').contains('\0') => {
+                return Err(bad_kernel(kernel, "its PTX has a NUL byte"));
+            }
+            GpuCode::Ptx(text) => return load(text.trim_start_matches('\u{feff}').as_bytes(), Symbols::new()),
+            GpuCode::Cubin(image) => return load(image, Symbols::new()),
+            GpuCode::CudaC(source) => compile(device, kernel, source, &CompileOptions::new())?,
+            GpuCode::CudaCWith(source, options) => compile(device, kernel, source, options)?,
+            other => return Err(bad_kernel(kernel, &format!("CUDA cannot load {other:?}"))),
+        };
+        load(&image, symbols)
     }
-    offsets
-}
 
-impl Drop for CudaFunction {
-    fn drop(&mut self) {
-        // SAFETY: the module is ours, and no launch of it is in flight.
-        warn_on_error(unsafe { call!(self.context.enter_relaxed(), cuModuleUnload(self.module)) });
+    fn symbol<'a>(&'a self, name: &'a str) -> &'a str {
+        self.symbols.get(name.trim_start_matches('&')).map_or(name, String::as_str)
     }
 }
 
-impl fmt::Debug for CudaFunction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CudaFunction").finish_non_exhaustive()
+impl LoadedModule<Cuda> for CudaModule {
+    fn function(&self, name: &str) -> Result<Option<EntryPoint<Cuda>>> {
+        let Some(function) = CudaFunction::find(&self.raw, self.symbol(name))? else { return Ok(None) };
+        let parameter_sizes = if self.is_ptx { None } else { function.parameter_sizes()? };
+        Ok(Some(EntryPoint { limits: function.unlock_limits(self.shared_memory)?, parameter_sizes, function }))
+    }
+
+    fn function_names(&self) -> Vec<String> {
+        let names: HashMap<_, _> = self.symbols.iter().map(|(name, symbol)| (symbol, name)).collect();
+        let symbols = self.raw.function_symbols().unwrap_or_default();
+        symbols.iter().map(|symbol| names.get(symbol).map_or(symbol, |name| name).clone()).collect()
+    }
+
+    fn global(&self, name: &str) -> Result<Option<(Address, usize)>> {
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: the module is alive, and the pointers are valid.
+        let look_up = |symbol| unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.raw.handle, symbol) };
+        Ok(self.raw.find(self.symbol(name), "cuModuleGetGlobal_v2", look_up)?.then_some((Address(address), bytes)))
     }
 }

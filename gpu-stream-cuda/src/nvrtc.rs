@@ -6,14 +6,17 @@
 use std::{
     env::consts::{DLL_PREFIX, DLL_SUFFIX},
     ffi::{CStr, CString, c_char, c_int, c_void},
-    path::Path,
+    path::{Path, PathBuf},
     ptr::{null, null_mut},
 };
 
-use gpu_stream_core::{Error, Result};
+use gpu_stream_core::{CompileOptions, Error, Result};
 use libloading::Library;
 
-use crate::driver::{OLDEST_VERSION, describe};
+use crate::{
+    driver::{OLDEST_VERSION, describe},
+    module::Symbols,
+};
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -27,6 +30,8 @@ struct Output {
 pub(crate) struct Nvrtc {
     create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
     compile: unsafe extern "C" fn(Program, c_int, Strings) -> c_int,
+    add_name: unsafe extern "C" fn(Program, *const c_char) -> c_int,
+    lowered_name: unsafe extern "C" fn(Program, *const c_char, *mut *const c_char) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
     error_string: unsafe extern "C" fn(c_int) -> *const c_char,
     architecture_count: unsafe extern "C" fn(*mut c_int) -> c_int,
@@ -69,6 +74,8 @@ impl Nvrtc {
             Ok(Self {
                 create: *library.get("nvrtcCreateProgram")?,
                 compile: *library.get("nvrtcCompileProgram")?,
+                add_name: *library.get("nvrtcAddNameExpression")?,
+                lowered_name: *library.get("nvrtcGetLoweredName")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 error_string: *library.get("nvrtcGetErrorString")?,
                 architecture_count: *library.get("nvrtcGetNumSupportedArchs")?,
@@ -81,33 +88,82 @@ impl Nvrtc {
     }
 
     /// A module image for a card whose compute capability is `card`, as in 90. An error is the compiler's log.
-    pub(crate) fn compile(&self, name: &str, source: &str, card: c_int) -> Result<Vec<u8>, String> {
-        // A cubin loads on a driver that is a minor version behind, which PTX does not. But only PTX runs on a
-        // card that is newer than the compiler.
-        let (target, output) = match self.architectures()?.into_iter().filter(|known| *known <= card).max() {
-            Some(older) if older < card => (format!("--gpu-architecture=compute_{older}"), &self.ptx),
-            _ => (format!("--gpu-architecture=sm_{card}"), &self.cubin),
-        };
-        let toolkit = ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(std::env::var_os);
-        // From CUDA 13, libcu++ and CUB are in `cccl`, and `cooperative_groups.h` needs them.
-        let folders =
-            toolkit.iter().flat_map(|root| ["include", "include/cccl"].map(|folder| Path::new(root).join(folder)));
-        let headers = folders.map(|folder| format!("--include-path={}", folder.display()));
-        let options: Vec<_> = headers.chain([target]).flat_map(CString::new).collect();
-        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+    pub(crate) fn compile(
+        &self,
+        name: &str,
+        source: &str,
+        options: &CompileOptions,
+        card: c_int,
+    ) -> Result<(Vec<u8>, Symbols), String> {
+        let arguments = self.arguments(options, card)?;
+        let names: Result<Vec<_>, _> = options.names.iter().map(|name| CString::new(name.as_str())).collect();
+        let names = names.map_err(|_| "a name has a NUL byte")?;
         let source = CString::new(source).map_err(|_| "its source has a NUL byte")?;
         let (file, mut program) = (CString::new(format!("{name}.cu")).unwrap_or_default(), null_mut());
         // SAFETY: the strings outlive the calls, and the program is destroyed once, after its last use.
         unsafe {
             self.check((self.create)(&mut program, source.as_ptr(), file.as_ptr(), 0, null(), null()))?;
-            let image = match self.check((self.compile)(program, options.len() as c_int, options.as_ptr())) {
-                Ok(()) => self.read(program, output),
-                Err(error) => self.read(program, &self.log).and_then(|log| {
-                    Err(format!("{error}\n{}", String::from_utf8_lossy(&log)).trim_end_matches(['\0', '\n']).to_owned())
-                }),
-            };
+            let built = self.build(program, &arguments, &names);
             (self.destroy)(&mut program);
-            image
+            built
+        }
+    }
+
+    fn arguments(
+        &self,
+        CompileOptions { options, include_paths, .. }: &CompileOptions,
+        card: c_int,
+    ) -> Result<Vec<CString>, String> {
+        // A cubin loads on a driver that is a minor version behind, which PTX does not. But only PTX runs on a
+        // card that is newer than the compiler.
+        let target = match self.architectures()?.into_iter().filter(|known| *known <= card).max() {
+            _ if options
+                .iter()
+                .any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) =>
+            {
+                None
+            }
+            Some(older) if older < card => Some(format!("--gpu-architecture=compute_{older}")),
+            _ => Some(format!("--gpu-architecture=sm_{card}")),
+        };
+        let toolkit = ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(std::env::var_os);
+        // From CUDA 13, libcu++ and CUB are in `cccl`, and `cooperative_groups.h` needs them.
+        let of_toolkit =
+            toolkit.iter().flat_map(|root| ["include", "include/cccl"].map(|folder| Path::new(root).join(folder)));
+        let include = |folder: PathBuf| [b"--include-path=", folder.as_os_str().as_encoded_bytes()].concat();
+        let all = (options.iter().cloned().chain(target).map(String::into_bytes))
+            .chain(include_paths.iter().cloned().chain(of_toolkit).map(include));
+        all.map(|argument| CString::new(argument).map_err(|_| "an option has a NUL byte".to_owned())).collect()
+    }
+
+    /// # Safety
+    /// - `program` is alive, and has not been compiled.
+    unsafe fn build(
+        &self,
+        program: Program,
+        arguments: &[CString],
+        names: &[CString],
+    ) -> Result<(Vec<u8>, Symbols), String> {
+        let arguments: Vec<_> = arguments.iter().map(|argument| argument.as_ptr()).collect();
+        // SAFETY: the strings outlive the calls, and a lowered name is a C string that lasts as long as the program.
+        unsafe {
+            names.iter().try_for_each(|name| self.check((self.add_name)(program, name.as_ptr())))?;
+            if let Err(error) = self.check((self.compile)(program, arguments.len() as c_int, arguments.as_ptr())) {
+                let log = self.read(program, &self.log)?;
+                return Err(format!("{error}\n{}", String::from_utf8_lossy(&log))
+                    .trim_end_matches(['\0', '\n'])
+                    .to_owned());
+            }
+            let lower = |name: &CString| {
+                let mut symbol = null();
+                self.check((self.lowered_name)(program, name.as_ptr(), &mut symbol))?;
+                let name = name.to_string_lossy().trim_start_matches('&').to_owned();
+                Ok((name, CStr::from_ptr(symbol).to_string_lossy().into_owned()))
+            };
+            let symbols = names.iter().map(lower).collect::<Result<_, String>>()?;
+            // There is no cubin for a virtual architecture.
+            let cubin = self.read(program, &self.cubin)?;
+            Ok((if cubin.is_empty() { self.read(program, &self.ptx)? } else { cubin }, symbols))
         }
     }
 
@@ -127,6 +183,9 @@ impl Nvrtc {
         // SAFETY: the pointer is valid.
         self.check(unsafe { (output.size)(program, &mut size) })?;
         let mut bytes = vec![0; size];
+        if size == 0 {
+            return Ok(bytes);
+        }
         // SAFETY: there is as much room as it asked for.
         self.check(unsafe { (output.read)(program, bytes.as_mut_ptr()) }).map(|()| bytes)
     }
@@ -147,7 +206,10 @@ mod tests {
     const SOURCE: &str = r#"extern "C" __global__ void store(int* target) { *target = 1; }"#;
 
     fn compile(source: &str, card: c_int) -> Result<Vec<u8>, String> {
-        Nvrtc::load(13_000, 90).unwrap().compile("example", source, card)
+        Nvrtc::load(13_000, 90)
+            .unwrap()
+            .compile("example", source, &CompileOptions::new(), card)
+            .map(|(image, _)| image)
     }
 
     #[test]
@@ -169,7 +231,9 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC 12 and 13, but no GPU"]
     fn a_card_that_the_newest_library_has_dropped_gets_an_older_one() {
-        assert!(Nvrtc::load(13_000, 70).unwrap().compile("example", SOURCE, 70).unwrap().starts_with(b"\x7fELF"));
+        let (image, _) =
+            Nvrtc::load(13_000, 70).unwrap().compile("example", SOURCE, &CompileOptions::new(), 70).unwrap();
+        assert!(image.starts_with(b"\x7fELF"));
         let only_newest = Nvrtc::first_of(["libnvrtc.so.13".to_owned()], 70);
         assert!(matches!(only_newest, Err(Error::Unavailable { reason, .. }) if reason.contains("too new for sm_70")));
     }

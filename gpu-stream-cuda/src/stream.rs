@@ -13,7 +13,7 @@ use gpu_stream_core::{Error, Event, EventKind, Result, Stream, StreamId, StreamK
 
 use crate::{
     CudaEvent,
-    context::Context,
+    context::{Context, ProgramsOwner},
     driver::{call, check, is_ready, warn_on_error},
     retired::Retired,
 };
@@ -43,12 +43,13 @@ pub(crate) struct Handle {
 }
 
 /// Who destroys the driver's stream.
-#[derive(PartialEq)]
 enum Owner {
     /// So that a stream which was handed out lives on, and counts for cudarc's own tracking.
     Cudarc,
     /// cudarc makes no blocking streams.
     Library,
+    /// It came as a raw handle.
+    Program(#[expect(dead_code, reason = "it is there to be dropped")] ProgramsOwner),
 }
 
 impl CudaStream {
@@ -84,6 +85,24 @@ impl CudaStream {
         if cudarc.context().cu_ctx() != context.handle() {
             return Err(Error::WrongDevice { what: "stream" });
         }
+        Self::on_existing(context, cudarc, Owner::Cudarc)
+    }
+
+    /// # Safety
+    /// - `handle` is a reserved one, or stays a valid stream while `owner` lives.
+    pub(crate) unsafe fn on_raw(context: &Arc<Context>, handle: sys::CUstream, owner: ProgramsOwner) -> Result<Self> {
+        let mut its_context = null_mut();
+        // SAFETY: the caller's duty; and the pointer is valid.
+        unsafe { call!(context.enter(), cuStreamGetCtx(handle, &mut its_context)) }?;
+        if its_context != context.handle() {
+            return Err(Error::WrongDevice { what: "stream" });
+        }
+        // SAFETY: the stream is of this context, and the wrapper is kept with its owner.
+        Self::on_existing(context, unsafe { context.cudarc.wrap_borrowed_stream(handle) }, Owner::Program(owner))
+    }
+
+    /// The stream is of this context.
+    fn on_existing(context: &Arc<Context>, cudarc: Arc<safe::CudaStream>, owner: Owner) -> Result<Self> {
         let (handle, mut flags, mut priority) = (cudarc.cu_stream(), 0, 0);
         match handle.addr() {
             0 | LEGACY => return Self::new(context, StreamKind::LegacyDefault, 0),
@@ -94,14 +113,14 @@ impl CudaStream {
             }
             _ => {}
         }
-        // SAFETY: `cudarc` keeps the stream alive, and the pointers are valid.
+        // SAFETY: its owner keeps the stream alive, and the pointers are valid.
         unsafe {
             call!(context.enter(), cuStreamGetFlags(handle, &mut flags))?;
             call!(context.enter(), cuStreamGetPriority(handle, &mut priority))?;
         }
         let is_blocking = flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0;
         let kind = if is_blocking { StreamKind::Blocking } else { StreamKind::NonBlocking };
-        Ok(Self::assemble(context, cudarc, Owner::Cudarc, kind, priority))
+        Ok(Self::assemble(context, cudarc, owner, kind, priority))
     }
 
     fn assemble(
@@ -254,7 +273,7 @@ impl Drop for StreamState {
 impl Drop for Handle {
     fn drop(&mut self) {
         // A blocking stream that someone still has as cudarc's must stay for good.
-        if self.owner == Owner::Library && Arc::get_mut(&mut self.cudarc).is_some() {
+        if matches!(self.owner, Owner::Library) && Arc::get_mut(&mut self.cudarc).is_some() {
             // SAFETY: nobody else has the stream. The driver releases a busy one when its work is done.
             warn_on_error(check("cuStreamDestroy_v2", unsafe { sys::cuStreamDestroy_v2(self.cudarc.cu_stream()) }));
         }

@@ -16,7 +16,7 @@ pub use stepper::{DeviceAudit, HostSide, Stepper};
 use std::sync::Arc;
 
 pub use crate::base::{
-    AccessSet, Backoff, Extent, Process, as_kernel_body, contain, note_fault, permit_blocking, poll_until,
+    AccessSet, Backoff, Extent, Process, as_kernel_body, contain, lend, note_fault, permit_blocking, poll_until,
     yield_briefly_until,
 };
 use crate::{

@@ -8,6 +8,7 @@ mod error;
 pub(crate) mod extent;
 mod gpu_code;
 mod grid;
+mod lent;
 pub(crate) mod locks;
 #[cfg(gpu_stream_loom)]
 mod loom_spin_lock;
@@ -34,6 +35,7 @@ pub use error::{Error, LayoutProblem, Refused, Result, TimingProblem};
 pub use extent::Extent;
 pub use gpu_code::{CompileOptions, GpuCode};
 pub use grid::Grid;
+pub use lent::lend;
 pub(crate) use nesting::limit_nesting;
 pub use place::Place;
 pub use process::Process;

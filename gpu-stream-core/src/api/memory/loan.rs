@@ -1,6 +1,6 @@
 //! Buffers in memory that somebody else owns.
 
-use std::{panic::Location, sync::Arc};
+use std::panic::Location;
 
 use bytemuck::Pod;
 
@@ -8,17 +8,9 @@ use super::{Buffer, Memory, Pinned};
 use crate::{
     api::{Device, Queue},
     backend::{Address, Backend},
-    base::{Access, OpName, Place, Refused, Result, locks::Mutex},
+    base::{Access, OpName, Place, Refused, Result, lend},
     engine::{check_elements, layout_of},
 };
-
-/// An owner that stays in one place, and can be taken back if its memory is refused.
-type SharedOwner<O> = Arc<Mutex<Option<O>>>;
-
-fn lend<O, R>(owner: O, make: impl FnOnce(&SharedOwner<O>) -> Result<R>) -> Result<R, Refused<O>> {
-    let owner = Arc::new(Mutex::new(Some(owner)));
-    make(&owner).map_err(|error| Refused::new(error, owner.lock().take().expect("only this takes it")))
-}
 
 impl<B: Backend> Device<B> {
     /// Pins the memory of `owner`, such as a `Vec` or a writable map, where it is. No region can be pinned twice.
@@ -65,7 +57,7 @@ impl<B: Backend> Device<B> {
     ) -> Result<Pinned<B, T>, Refused<O>> {
         let at = Location::caller();
         lend(owner, |owner| {
-            let elements = elements(owner.lock().as_mut().expect("it was lent just now"));
+            let elements = owner.with(elements);
             let range = (Address::of(elements.cast::<T>()), layout_of::<T>(elements.len())?);
             // SAFETY: nothing touches the owner until it is dropped.
             unsafe { self.0.borrow((Place::Pinned, access), range, Box::new(owner.clone()), at) }.map(Memory::whole)
