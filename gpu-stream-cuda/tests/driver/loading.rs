@@ -43,7 +43,10 @@ fn assert_refused(device: &Device<Cuda>, code: GpuCode, entry: &str, cause: &str
 }
 
 fn ptx_loads_and_runs() -> Outcome {
-    assert_runs(&Device::open(0)?, GpuCode::ptx(PTX))
+    let device = Device::open(0)?;
+    // As NVRTC gives it, and as editors on Windows save it.
+    let forms = [PTX.to_owned(), format!("{PTX}\0"), format!("\u{feff}{}", PTX.replace('\n', "\r\n"))];
+    forms.into_iter().try_for_each(|ptx| assert_runs(&device, GpuCode::ptx(ptx)))
 }
 
 fn a_cubin_loads_and_runs() -> Outcome {
@@ -81,7 +84,7 @@ fn bare_pointers_and_mixed_scalars_arrive() -> Outcome {
 fn bad_code_is_refused_with_its_cause() -> Outcome {
     let device = Device::<Cuda>::open(0)?;
     assert_refused(&device, GpuCode::ptx(PTX.replace("ret;", "nonesuch;")), "add", "line");
-    assert_refused(&device, GpuCode::ptx(format!("{PTX}\0")), "add", "NUL");
+    assert_refused(&device, GpuCode::ptx(format!("{PTX}\0{PTX}")), "add", "NUL");
     assert_refused(&device, GpuCode::ptx(""), "add", "");
     assert_refused(&device, GpuCode::ptx(PTX), "nonesuch", "no entry point \"nonesuch\"");
     assert_refused(&device, GpuCode::ptx(PTX), "a\0dd", "no entry point");

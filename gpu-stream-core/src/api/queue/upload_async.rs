@@ -63,11 +63,7 @@ impl<B: Backend> Queue<B> {
             let mut upload = upload.lock();
             // With no thread, the upload is made here.
             let ran = waited.map(|()| upload.run());
-            match upload
-                .outcome
-                .take()
-                .map_or_else(|| Err(ran.expect_err("a run leaves an outcome")), |outcome| outcome)
-            {
+            match upload.outcome.take().unwrap_or_else(|| Err(ran.expect_err("a run leaves an outcome"))) {
                 Ok(buffer) => Ok(buffer),
                 Err(error) => Err(Refused::new(error, upload.values.take().expect("only a success drops them"))),
             }

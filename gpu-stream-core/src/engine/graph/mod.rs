@@ -107,10 +107,10 @@ impl<B: Backend> ReplayStreams<B> {
                 .iter()
                 .filter_map(|index| self.node_events[*index].as_ref())
                 .try_for_each(|event| stream.wait(event))?;
-            // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
-            node.command
-                .iter()
-                .try_for_each(|command| unsafe { command.run(backend, stream, node.accesses.iter().copied()) })?;
+            if let Some(command) = &node.command {
+                // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
+                unsafe { command.run(backend, stream, node.accesses.iter().copied()) }?;
+            }
             event.iter().try_for_each(|event| stream.record(event))
         });
         let joined = self.streams.iter().try_for_each(|stream| stream_sync(stream, origin, &self.fork_and_join));
