@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 use gpu_stream::{Error, Result};
 
 /// Each row's name, and the ratios that it must meet and aims for.
-const TARGETS: [(&str, f64, f64); 19] = [
+const TARGETS: [(&str, f64, f64); 24] = [
     ("launch", 1.20, 1.08),
     ("launch-cudarc", 0.80, 0.68),
+    ("launch-args", 1.25, 1.12),
+    ("alloc-launch", 0.95, 0.70),
+    ("load-module", 1.5, 1.05),
     ("ping-pong", 1.15, 1.05),
     ("fork-join", 1.25, 1.10),
     ("stencil", 1.70, 1.40),
@@ -20,6 +23,8 @@ const TARGETS: [(&str, f64, f64); 19] = [
     ("overlap", 1.03, 1.00),
     ("upload", 0.25, 0.15),
     ("download", 0.35, 0.20),
+    ("upload-4mib", 0.45, 0.25),
+    ("copy-2d", 1.15, 1.03),
     ("pinned", 0.05, 0.02),
     ("graph", 1.05, 1.01),
     ("cpu-launch", 3.0, 1.0),

@@ -25,7 +25,8 @@
 //! ```
 //!
 //! A backend that runs PTX or CPU bodies needs no `add_bodies`. One whose devices can be made afresh for each law,
-//! such as a simulator, uses [`harness::run_emulated`], which runs laws side by side.
+//! such as a simulator, uses [`harness::run_emulated`], which runs laws side by side. Laws that need a
+//! [`Capability`](harness::Capability) are reported as ignored until the backend's [`Setup`](harness::Setup) claims it.
 
 mod concurrent;
 pub mod harness;

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
-use conformance_tests::harness::{Setup, run_emulated};
+use conformance_tests::harness::{Capability, Setup, run_emulated};
 use gpu_stream::{
     Result,
     cpu::{Cpu, Emulator, EmulatorOptions, Schedule},
@@ -15,9 +15,10 @@ fn machine(options: EmulatorOptions) -> Result<impl Fn(usize) -> Result<Cpu>> {
 }
 
 fn main() -> ExitCode {
-    run_emulated(&[
+    let setups = [
         Setup::new("parallel", || machine(EmulatorOptions::default())),
         Setup::new("one_thread", || machine(EmulatorOptions::default().threads(NonZeroUsize::MIN))),
         Setup::seeded(0..6, |seed| machine(Schedule::Seeded(seed).into())),
-    ])
+    ];
+    run_emulated(&setups.map(|setup| setup.with_capabilities(&[Capability::AnyKernel, Capability::Registration])))
 }

@@ -2,6 +2,7 @@
 
 mod bare;
 mod completion;
+mod existing_code;
 mod submission;
 mod transfer;
 
@@ -64,6 +65,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     eprintln!("on {}", ours.device.info());
     let bare = Bare::new(ours.device.backend().context());
     submission::run(bench, &ours, &bare)?;
+    existing_code::run(bench, &ours, &bare)?;
     completion::run(bench, &ours, &bare)?;
     transfer::run(bench, &ours, &bare)
 }

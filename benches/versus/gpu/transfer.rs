@@ -1,7 +1,8 @@
 //! What it costs to move data.
 
-use std::time::Duration;
+use std::{ptr::null_mut, time::Duration};
 
+use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype};
 use gpu_stream::{Error, Result, prelude::*};
 
 use super::{
@@ -21,6 +22,10 @@ pub fn run(bench: &Bench, ours: &Ours, bare: &Bare) -> Result<()> {
     if bench.wants("upload") || bench.wants("download") {
         pageable(bench, ours)?;
     }
+    if bench.wants("upload-4mib") {
+        weights(bench, ours)?;
+    }
+    frames(bench, ours)?;
     pinned(bench, ours, bare)
 }
 
@@ -89,6 +94,68 @@ fn pageable(bench: &Bench, ours: &Ours) -> Result<()> {
     )?;
     assert!(!bench.wants("download") || ours_got == values, "the values did not survive the round trip");
     Ok(())
+}
+
+/// Each upload has a source and a target of its own, so that no cache holds them.
+fn weights(bench: &Bench, ours: &Ours) -> Result<()> {
+    const COUNT: usize = 64;
+    const SIZE: usize = 4 << 20;
+    let (queue, memory, stream) = (ours.device.queue("bench")?, bare::alloc(COUNT * SIZE), bare::stream());
+    let tensors: Vec<_> = (0..COUNT).map(|index| vec![index as u8 + 1; SIZE]).collect();
+    let mut buffers: Vec<_> = (0..COUNT).map(|_| queue.zeros::<u8>(SIZE)).collect::<Result<_>>()?;
+    let mut upload = || {
+        tensors.iter().zip(&mut buffers).try_for_each(|(tensor, buffer)| queue.upload_into(tensor, buffer))?;
+        queue.synchronize()
+    };
+    let driver_upload = || {
+        for (tensor, target) in tensors.iter().zip((*memory..).step_by(SIZE)) {
+            cu!(cuMemcpyHtoDAsync_v2(target, tensor.as_ptr().cast(), SIZE, stream.handle()));
+        }
+        stream.synchronize()
+    };
+    bench.versus("upload-4mib", || time_each(COUNT, &mut upload), || time_each(COUNT, driver_upload))
+}
+
+/// A 1080p plane of bytes, into rows that are padded as a decoder's are. Each copy is waited for.
+fn frames(bench: &Bench, ours: &Ours) -> Result<()> {
+    const COUNT: usize = 50;
+    const WIDTH: usize = 1920;
+    const HEIGHT: usize = 1080;
+    const PITCH: usize = 2048;
+    let (queue, frame) = (ours.device.queue("bench")?, ours.device.pinned::<u8>(WIDTH * HEIGHT)?);
+    let mut image = queue.zeros::<u8>(PITCH * HEIGHT)?;
+    let mut tracked = || {
+        (0..COUNT).try_for_each(|_| {
+            queue.copy_2d(frame.pitched(WIDTH, HEIGHT, WIDTH)?, image.pitched_mut(WIDTH, HEIGHT, PITCH)?)?;
+            queue.synchronize()
+        })
+    };
+    let (source, target, stream) = (bare::alloc_pinned(WIDTH * HEIGHT), bare::alloc(PITCH * HEIGHT), bare::stream());
+    let copy = CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+        srcHost: *source,
+        srcDevice: 0,
+        srcArray: null_mut(),
+        srcPitch: WIDTH,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+        dstHost: null_mut(),
+        dstDevice: *target,
+        dstArray: null_mut(),
+        dstPitch: PITCH,
+        WidthInBytes: WIDTH,
+        Height: HEIGHT,
+    };
+    let by_hand = || {
+        (0..COUNT).try_for_each(|_| {
+            cu!(cuMemcpy2DAsync_v2(&copy, stream.handle()));
+            stream.synchronize()
+        })
+    };
+    bench.versus("copy-2d", || time_each(COUNT, &mut tracked), || time_each(COUNT, by_hand))
 }
 
 fn pinned(bench: &Bench, ours: &Ours, bare: &Bare) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range, panic::Location, sync::Arc};
 
-use gpu_stream::{Backend, DeviceOptions, Drive, Error, Result, Waits, backend::contain};
+use gpu_stream::{Backend, DeviceOptions, Drive, Error, Refused, Result, Waits, backend::contain};
 
 use super::{Rig, rig::Gates};
 use crate::kernels::{AddBodies, NO_MORE_BODIES};
@@ -21,6 +21,13 @@ impl From<Error> for Failure {
     }
 }
 
+impl<T> From<Refused<T>> for Failure {
+    #[track_caller]
+    fn from(refused: Refused<T>) -> Self {
+        refused.error.into()
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -34,6 +41,18 @@ enum Schedules {
     Unseeded,
 }
 
+/// What a backend may lack. The laws that need it are reported as ignored unless the backend claims it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Capability {
+    /// It runs any kernel that has both a CPU body and PTX, cooperatively too.
+    AnyKernel,
+    /// It runs PTX, and so has modules.
+    Modules,
+    /// It takes in memory that it did not allocate.
+    Registration,
+}
+
 /// One test of one law.
 #[derive(Debug)]
 pub struct Law<B: Backend> {
@@ -45,12 +64,14 @@ pub struct Law<B: Backend> {
     body: fn(&Rig<B>) -> Verdict,
     options: DeviceOptions,
     schedules: Schedules,
+    needs: Vec<Capability>,
 }
 
 impl<B: Backend> Law<B> {
     pub(crate) fn new(name: &'static str, body: fn(&Rig<B>) -> Verdict) -> Self {
         assert!(!name.contains("default"), "`--skip fault` would leave out {name}");
-        Self { name, devices: 1, patience: 1, body, options: DeviceOptions::default(), schedules: Schedules::All }
+        let (options, schedules, needs) = (DeviceOptions::default(), Schedules::All, Vec::new());
+        Self { name, devices: 1, patience: 1, body, options, schedules, needs }
     }
 
     /// Whether it faults the device on purpose. Its name says so, for `--skip fault`.
@@ -82,11 +103,28 @@ impl<B: Backend> Law<B> {
     pub fn long(self) -> Self {
         Self { patience: 5, ..self }
     }
+
+    pub(crate) fn any_kernel(self) -> Self {
+        self.needing(Capability::AnyKernel)
+    }
+
+    pub(crate) fn modules(self) -> Self {
+        self.needing(Capability::Modules)
+    }
+
+    pub(crate) fn registration(self) -> Self {
+        self.needing(Capability::Registration)
+    }
+
+    fn needing(mut self, capability: Capability) -> Self {
+        self.needs.push(capability);
+        self
+    }
 }
 
 impl<B: Backend> Clone for Law<B> {
     fn clone(&self) -> Self {
-        Self { options: self.options.clone(), ..*self }
+        Self { options: self.options.clone(), needs: self.needs.clone(), ..*self }
     }
 }
 
@@ -137,6 +175,7 @@ pub struct Setup<B> {
     seeds: Option<Range<u64>>,
     boot: Arc<dyn Fn(u64) -> Result<Machine<B>> + Send + Sync>,
     add_bodies: AddBodies,
+    capabilities: &'static [Capability],
 }
 
 impl<B: Backend> Setup<B> {
@@ -154,13 +193,27 @@ impl<B: Backend> Setup<B> {
         M: Fn(usize) -> Result<B> + Send + Sync + 'static,
     {
         let boot = Arc::new(move |seed| Ok(Box::new(boot(seed)?) as Machine<B>));
-        Self { name: "seeded", seeds: Some(seeds), boot, add_bodies: NO_MORE_BODIES }
+        Self { name: "seeded", seeds: Some(seeds), boot, add_bodies: NO_MORE_BODIES, capabilities: &[] }
     }
 
     /// For a backend with its own kind of kernel code.
     #[must_use]
     pub fn with_bodies(self, add_bodies: AddBodies) -> Self {
         Self { add_bodies, ..self }
+    }
+
+    /// Claims what the backend can do beyond the least. By default that is nothing.
+    #[must_use]
+    pub fn with_capabilities(self, capabilities: &'static [Capability]) -> Self {
+        Self { capabilities, ..self }
+    }
+
+    /// Why `law` cannot run here, if it needs a capability that was not claimed.
+    pub(super) fn reason_to_skip(&self, law: &Law<B>) -> Option<String> {
+        law.needs
+            .iter()
+            .find(|need| !self.capabilities.contains(need))
+            .map(|need| format!("needs Capability::{need:?}"))
     }
 
     pub(super) fn suits(&self, law: &Law<B>) -> bool {

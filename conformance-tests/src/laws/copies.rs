@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use gpu_stream::{Memory, Pod};
+use gpu_stream::Memory;
 
 use super::support::*;
 

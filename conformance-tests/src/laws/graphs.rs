@@ -21,13 +21,6 @@ register! {
     g1_recording_queues_and_events_are_useless_outside_it;
 }
 
-/// The graph of what `record` submits to two queues.
-fn graph_of<B: Backend>(rig: &Rig<B>, record: impl FnOnce(&Queue<B>, &Queue<B>) -> Verdict) -> Verdict<Graph<B>> {
-    let recorder = rig.record_graph();
-    record(&recorder.queue("left")?, &recorder.queue("right")?)?;
-    Ok(recorder.finish()?)
-}
-
 /// Every step depends on the other queue, so any lost edge changes the result.
 fn zigzag<B: Backend>(rig: &Rig<B>, left: &Queue<B>, right: &Queue<B>, [x, y, z]: &mut [Buffer<B, u32>; 3]) -> Verdict {
     left.launch(&rig.kernels.bump, Grid::linear(4), (x.slice(1..)?, 1))?;

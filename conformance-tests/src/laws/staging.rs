@@ -1,7 +1,5 @@
 //! O1 and T4 for transfers of ordinary slices, at the sizes where the library changes its method.
 
-use gpu_stream::{Pod, bytemuck};
-
 use super::support::*;
 
 register! {
@@ -22,21 +20,6 @@ const SLOT: usize = 2 << 20;
 /// Above this a download waits in device memory.
 const SNAPSHOT: usize = 16 << 20;
 const RING: usize = 64 << 20;
-
-/// Its period is prime, so a slot in the wrong place shows. It is made by copies, which are fast in a debug build.
-fn pattern(bytes: usize) -> Vec<u8> {
-    let mut pattern = (1..=251).collect::<Vec<u8>>().repeat(bytes.div_ceil(251));
-    pattern.truncate(bytes);
-    pattern
-}
-
-/// `assert_eq!` would print them.
-#[track_caller]
-fn assert_same<T: Pod>(found: &[T], expected: &[T]) {
-    let (found, expected): (&[u8], &[u8]) = (bytemuck::cast_slice(found), bytemuck::cast_slice(expected));
-    let first_difference = || found.iter().zip(expected).position(|(found, expected)| found != expected);
-    assert!(found == expected, "{} bytes for {}, differing at {:?}", found.len(), expected.len(), first_difference());
-}
 
 fn assert_round_trips<B: Backend, T: Pod + Send>(rig: &Rig<B>, values: &[T]) -> Verdict {
     let [up, down] = rig.queues(["up", "down"])?;

@@ -6,8 +6,9 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use gpu_stream::{Args, Foreign, Graph, RawArgs};
 pub(super) use gpu_stream::{
-    Error, EventKind, Result, StreamKind, StreamOptions, Token, View, backend::poll_until, prelude::*,
+    Error, EventKind, Pod, Result, StreamKind, StreamOptions, Token, View, backend::poll_until, bytemuck, prelude::*,
 };
 pub(super) use pollster::block_on;
 
@@ -38,7 +39,7 @@ pub(super) fn recorded<S: Stream>(stream: &S) -> Result<S::Event> {
 
 /// Downloads `source` on `queue`, and blocks for it.
 #[track_caller]
-pub(super) fn fetch<'a, B: Backend, T: gpu_stream::Pod + Send>(
+pub(super) fn fetch<'a, B: Backend, T: Pod + Send>(
     queue: &Queue<B>,
     source: impl Into<View<'a, B, T>>,
 ) -> Result<Vec<T>> {
@@ -53,12 +54,45 @@ pub(super) fn ready<B: Backend, const N: usize>(rig: &Rig<B>) -> Result<[Buffer<
     Ok(buffers.try_into().expect("there are N"))
 }
 
+/// Its period is prime, so a slot in the wrong place shows. It is made by copies, which are fast in a debug build.
+pub(super) fn pattern(bytes: usize) -> Vec<u8> {
+    let mut pattern = (1..=251).collect::<Vec<u8>>().repeat(bytes.div_ceil(251));
+    pattern.truncate(bytes);
+    pattern
+}
+
+/// `assert_eq!` would print them.
+#[track_caller]
+pub(super) fn assert_same<T: Pod>(found: &[T], expected: &[T]) {
+    let (found, expected): (&[u8], &[u8]) = (bytemuck::cast_slice(found), bytemuck::cast_slice(expected));
+    let first_difference = || found.iter().zip(expected).position(|(found, expected)| found != expected);
+    assert!(found == expected, "{} bytes for {}, differing at {:?}", found.len(), expected.len(), first_difference());
+}
+
 /// Lets `queue` fall a few hundred operations behind, each with an event of its own, and then catch up.
 pub(super) fn fall_behind<B: Backend>(rig: &Rig<B>, queue: &Queue<B>) -> Result<()> {
     let gate = rig.hold(queue)?;
     (1..rig.backend().stream_depth().min(300)).try_for_each(|_| rig.kernels.delay(queue, 0))?;
     gate.open();
     queue.synchronize()
+}
+
+/// The graph of what `record` submits to two queues.
+pub(super) fn graph_of<B: Backend>(
+    rig: &Rig<B>,
+    record: impl FnOnce(&Queue<B>, &Queue<B>) -> Verdict,
+) -> Verdict<Graph<B>> {
+    let recorder = rig.record_graph();
+    record(&recorder.queue("left")?, &recorder.queue("right")?)?;
+    Ok(recorder.finish()?)
+}
+
+/// Foreign work that touches nothing, whatever its list says.
+#[track_caller]
+pub(super) fn claim<B: Backend>(queue: &Queue<B>, arguments: Args<'_, B>) -> Result<()> {
+    let nothing = Foreign::<RawArgs>::new("claim", |_| {}).on(|_: &B::Stream, _| Ok(()));
+    // SAFETY: it touches nothing.
+    unsafe { queue.submit_foreign_with(nothing, arguments) }
 }
 
 /// Polls once, with a waker that does nothing.

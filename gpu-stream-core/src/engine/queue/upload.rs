@@ -63,7 +63,7 @@ impl<B: Backend> QueueCore<B> {
             let mut batch = Batch::new();
             batch.push(UploadSlot { piece, block: self.device().pinned_block(piece.bytes())?, room });
             while batch.len() < self.slots_in_batch()
-                && let Some(slot) = pieces.peek().map(|piece| self.further_slot(*piece)).transpose()?.flatten()
+                && let Some(slot) = pieces.peek().and_then(|piece| self.further_slot(*piece))
             {
                 batch.push(slot);
                 pieces.next();
@@ -74,13 +74,10 @@ impl<B: Backend> QueueCore<B> {
         Ok(())
     }
 
-    /// `None` if there is no room. Waiting for some while holding other slots could deadlock with another upload.
-    fn further_slot(&self, piece: Piece) -> Result<Option<UploadSlot<'_, B>>> {
-        let Ok(room) = self.stream.staging.try_admit(Heap::<B>::pinned_size(piece.bytes())) else { return Ok(None) };
-        match self.device().pinned_block(piece.bytes()) {
-            Err(Error::OutOfMemory { .. }) => Ok(None),
-            block => Ok(Some(UploadSlot { piece, block: block?, room })),
-        }
+    /// Only one that is at hand. Waiting for room or memory while holding other slots could deadlock with another upload.
+    fn further_slot(&self, piece: Piece) -> Option<UploadSlot<'_, B>> {
+        let room = self.stream.staging.try_admit(Heap::<B>::pinned_size(piece.bytes())).ok()?;
+        Some(UploadSlot { piece, block: self.device().heap.cached_pinned_block(piece.bytes())?, room })
     }
 
     fn fill_slots(&self, source: HostRows, batch: &Batch<'_, B>) -> Result<()> {
