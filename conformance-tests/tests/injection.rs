@@ -136,6 +136,14 @@ fn huge_download(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
+/// With no memory for further slots it goes on with those that it has.
+fn huge_upload(run: &mut Run) -> Result<()> {
+    let (queue, values) = (run.device.queue("queue")?, [[1].repeat(HUGE - LEN), vec![5; LEN]].concat());
+    let buffer = run.retry(|| queue.upload::<u32>(&values))?;
+    assert!(run.retry(|| queue.download(&buffer)?.synchronize())? == values);
+    Ok(())
+}
+
 /// What came of a run.
 struct Report {
     /// The workload's, then each waiter's and each callback's.
@@ -245,6 +253,12 @@ fn a_huge_download_gives_the_right_values_whichever_allocation_fails() {
         let steps = at_every_step((schedule, Waits::Auto), Cpu::fail_allocation, huge_download, assert_recovered);
         assert!(steps >= 3, "there is the buffer, its snapshot and a slot");
     }
+}
+
+#[test]
+fn a_huge_upload_gives_the_right_values_whichever_allocation_fails() {
+    let steps = at_every_step((Schedule::Seeded(0), Waits::Auto), Cpu::fail_allocation, huge_upload, assert_recovered);
+    assert!(steps >= 3, "there is the buffer and several slots");
 }
 
 #[test]

@@ -64,6 +64,17 @@ fn random_programs_agree_with_the_models_on_seeded_schedules() {
 }
 
 #[test]
+fn extended_programs_agree_with_the_models_on_the_parallel_schedule() {
+    suite::check_extended_programs(&parallel, cases(), ALL_GATINGS);
+}
+
+#[test]
+fn extended_programs_agree_with_the_models_on_seeded_schedules() {
+    let runs = Cell::new(0);
+    suite::check_extended_programs(&|| seeded(runs.replace(runs.get() + 1) / 2), cases(), ALL_GATINGS);
+}
+
+#[test]
 fn the_models_predict_what_the_corpus_states() {
     let cases = corpus::cases();
     assert!(cases.len() >= 28, "the corpus is embedded");

@@ -10,8 +10,8 @@ use std::{
 use gpu_stream_core::{
     Access, Backend, Error, EventKind, GpuCode, Grid, Place, Result, StreamOptions,
     backend::{
-        Address, ArgumentWords, Attempt, CopyShape, DeviceInfo, KernelCode, KernelLimits, LoadedModule, MemoryAccess,
-        Region, Stepper, Word,
+        Address, ArgumentWords, Attempt, CopyShape, DeviceInfo, FirstContents, KernelCode, KernelLimits, LoadedModule,
+        MemoryAccess, Region, Stepper, Word,
     },
 };
 
@@ -20,6 +20,7 @@ use crate::{
     device::DeviceState,
     function::{self, SkippedModule, refuse_gpu_code},
     runner::Item,
+    storage::junk_in_device_memory,
     stream::{LOOK_EVERY, MOST_QUEUED},
     tripwire::{Kept, range_access},
     work::{CopySide, Work},
@@ -171,6 +172,11 @@ unsafe impl Backend for Cpu {
         if stream.is_none_or(|stream| stream.enqueue(Some(Item::Work(Work::Free(address)))).is_err()) {
             self.release(address);
         }
+    }
+
+    /// Not where that would hide a missing write, commit more of the host's memory, or pass an injected failure by.
+    fn may_recycle(&self, bytes: usize, contents: FirstContents) -> bool {
+        contents == FirstContents::Written && junk_in_device_memory(bytes) == bytes && !self.has_pending_injection()
     }
 
     fn alloc_pinned(&self, bytes: usize, attempt: Attempt) -> Result<Address> {

@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use gpu_stream_core::{
     Access, Backend, Event, EventKind, GpuCode, Grid, Place, Result, StreamOptions,
     backend::{
-        Address, ArgumentSlot, ArgumentWords, Attempt, CopyShape, DeviceInfo, EntryPoint, KernelCode, KernelLimits,
-        LoadedModule, MemoryAccess, Region, Word,
+        Address, ArgumentSlot, ArgumentWords, Attempt, CopyShape, DeviceInfo, EntryPoint, FirstContents, KernelCode,
+        KernelLimits, LoadedModule, MemoryAccess, Region, Word,
     },
 };
 
@@ -87,6 +87,11 @@ unsafe impl Backend for Cuda {
     unsafe fn free(&self, stream: Option<&CudaStream>, address: Address, _bytes: usize) {
         // SAFETY: the caller's duty.
         unsafe { self.pool.free(stream, address) };
+    }
+
+    /// The sanitizer must see each free, or it would miss a use after one.
+    fn may_recycle(&self, _: usize, _: FirstContents) -> bool {
+        self.context.sanitizer.is_none()
     }
 
     fn alloc_pinned(&self, bytes: usize, _attempt: Attempt) -> Result<Address> {
@@ -187,7 +192,8 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn capture(&self, origin: &CudaStream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
-        CudaGraph::capture(origin, submit).map(Some)
+        // Under the sanitizer, core submits a graph's operations again for each replay.
+        self.context.sanitizer.is_none().then(|| CudaGraph::capture(origin, submit)).transpose()
     }
 
     unsafe fn replay(&self, stream: &CudaStream, graph: &mut CudaGraph) -> Result<()> {

@@ -19,25 +19,28 @@ fn bad_memory(reason: impl Into<String>) -> Error {
 /// # Safety
 /// - The range is host memory, and stays valid until it is unpinned.
 pub(crate) unsafe fn pin(context: &Context, address: Address, bytes: usize, access: Access) -> Result<Address> {
-    let (mut flags, mut on_device) = (sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP, 0);
-    if access == Access::Read
-        && context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)? != 0
-    {
-        flags |= sys::CU_MEMHOSTREGISTER_READ_ONLY;
-    }
+    let (flags, mut on_device) = (sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP, 0);
     // SAFETY: the caller's duty.
-    unsafe { call!(context.enter_relaxed(), cuMemHostRegister_v2(address.as_ptr(), bytes, flags)) }.map_err(
-        |error| match error {
-            Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32 => {
-                Error::OutOfMemory { place: Place::Pinned, bytes }
-            }
-            Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as i32 => {
-                bad_memory("some of it is pinned already")
-            }
-            Error::Driver { message, code, .. } => bad_memory(format!("the driver cannot pin it: {message} ({code})")),
-            error => error,
-        },
-    )?;
+    let register =
+        |flags| unsafe { call!(context.enter_relaxed(), cuMemHostRegister_v2(address.as_ptr(), bytes, flags)) };
+    // The driver lets no writable region share a page with a read-only one. So the flag is only for pages that need it.
+    let can_be_read_only = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED;
+    let registered = match register(flags) {
+        Err(_) if access == Access::Read && context.attribute(can_be_read_only)? != 0 => {
+            register(flags | sys::CU_MEMHOSTREGISTER_READ_ONLY)
+        }
+        registered => registered,
+    };
+    registered.map_err(|error| match error {
+        Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32 => {
+            Error::OutOfMemory { place: Place::Pinned, bytes }
+        }
+        Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as i32 => {
+            bad_memory("some of it is pinned already")
+        }
+        Error::Driver { message, code, .. } => bad_memory(format!("the driver cannot pin it: {message} ({code})")),
+        error => error,
+    })?;
     // SAFETY: the range was pinned just now, and nothing has used it. The pointer is valid.
     unsafe {
         call!(context.enter_relaxed(), cuMemHostGetDevicePointer_v2(&mut on_device, address.as_ptr(), 0))

@@ -1,9 +1,10 @@
-//! Living with compute-sanitizer, which sees three things differently from the driver. Unless told of the
+//! Living with compute-sanitizer, which sees four things differently from the driver. Unless told of the
 //! order that it misses, it reports the memory accesses that rest on it, and then kills the kernel.
 //!
 //! - It learns order from a synchronize, but not from a query that said "done".
 //! - It tells a new stream nothing of the past: neither of synchronizes, nor of work on the legacy default stream.
 //! - It makes the destruction of a stream wait for that stream's work.
+//! - It does not see that the branches of a graph are in their stream's order.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -46,6 +46,16 @@ cases! {
     a_kernel_cannot_take_pinned_memory: E0277
         {} [let input = x;] [let input = pinned;] { queue.launch(&kernel, grid, (&input, &mut y))?; }
 
+    a_list_keeps_its_buffers_borrowed: E0505
+        { let list = Args::new().read(&x); } [drop(y);] [drop(x);] { drop(list); }
+
+    a_list_cannot_write_through_a_shared_borrow: E0277
+        {} [drop(Args::new().write(&mut x));] [drop(Args::new().write(&x));] {}
+
+    a_2d_copy_cannot_overlap_itself: E0502
+        {} [let source = x.pitched(1, 2, 2)?;] [let source = y.pitched(1, 2, 2)?;]
+        { queue.copy_2d(source, y.pitched_mut(1, 2, 1)?)?; }
+
     a_copy_cannot_overlap_itself: E0502
         {} [queue.copy(x.slice(..3)?, y.slice_mut(1..)?)?;] [queue.copy(y.slice(..3)?, y.slice_mut(1..)?)?;] {}
 
@@ -136,11 +146,18 @@ cases! {
         { let stream = device.backend().stream(&"raw".into())?; }
         [unsafe] [] { { device.backend().capture(&stream, &mut || Ok(())) }?; }
 
+    a_run_time_list_needs_a_promise: E0133
+        { let function = device.load(&KernelDef::<RawArgs>::new("nothing", |_, _| {}))?; }
+        [unsafe] [] { { queue.launch_with(&function, grid, Args::new()) }?; }
+
+    a_buffer_without_zeros_needs_a_promise: E0133
+        {} [unsafe] [] { { queue.uninit::<u32>(4) }?; }
+
     a_raw_slice_cannot_be_forged: E0133
         {} [unsafe] [] { { <In<u32> as Param>::raw(&[256, 0]) }; }
 
     a_shared_slice_needs_elements_with_atomics: E0599
-        {} [type Element = u32;] [type Element = u16;] { KernelDef::<(Shared<Element>,)>::new("shared", |_, _| {}); }
+        {} [type Element = u32;] [type Element = u128;] { KernelDef::<(Shared<Element>,)>::new("shared", |_, _| {}); }
 
     a_queue_cannot_wait_for_an_event_without_a_clock: E0308
         {} [let event = device.event(EventKind::Plain)?;] [let event = device.backend().event(EventKind::Plain)?;]

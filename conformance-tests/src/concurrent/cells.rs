@@ -2,13 +2,18 @@
 //!
 //! Even cells are *marks* of one element, and odd cells are the gaps between them.
 
-use std::ops::Range;
+use std::{iter::StepBy, ops::Range};
 
 pub(super) const CELLS: usize = 7;
 pub(super) const ALL: Range<usize> = 0..CELLS;
 
 pub(super) fn is_mark(cell: usize) -> bool {
     cell.is_multiple_of(2)
+}
+
+/// Every second one of `cells`. They are all marks or all gaps, and so the rows of a 2D region.
+pub(super) fn rows(cells: &Range<usize>) -> StepBy<Range<usize>> {
+    cells.clone().step_by(2)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,16 +45,16 @@ impl Size {
     }
 
     /// The elements of `cells`. This and `read` leave the loops to `memcpy` and `memcmp`, for debug builds.
-    pub(super) fn spell(self, cells: &Range<usize>, value_of: impl Fn(usize) -> u32) -> Vec<u32> {
-        cells.clone().map(|cell| [value_of(cell)].repeat(self.cell_len(cell))).collect::<Vec<_>>().concat()
+    pub(super) fn spell(self, cells: impl Iterator<Item = usize>, value_of: impl Fn(usize) -> u32) -> Vec<u32> {
+        cells.map(|cell| [value_of(cell)].repeat(self.cell_len(cell))).collect::<Vec<_>>().concat()
     }
 
     /// The value of each of `cells`; `None` where its elements differ.
-    pub(super) fn read(self, cells: &Range<usize>, mut elements: &[u32]) -> Vec<Option<u32>> {
+    pub(super) fn read(self, cells: impl Iterator<Item = usize>, mut elements: &[u32]) -> Vec<Option<u32>> {
         let read_cell = |cell| {
             let run = elements.split_off(..self.cell_len(cell))?;
             (run[1..] == run[..run.len() - 1]).then_some(run[0])
         };
-        cells.clone().map(read_cell).collect()
+        cells.map(read_cell).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Judges a run's log. It knows nothing of queues' order, waits or slots: only O1, G1 and C1.
 
 use super::{
-    cells::{ALL, CELLS},
+    cells::{ALL, CELLS, rows},
     log::{Entry, Interval},
     program::{Fetch, Op, Program, Span},
 };
@@ -29,30 +29,44 @@ fn judge_parts(program: &Program, entries: &[Entry]) -> Judgement {
     for entry in entries {
         let Entry::Work { step, op, seen } = entry else { continue };
         apply(program, op, &mut parts);
-        if let Op::Download { from, fetch } = op {
-            let expected: Vec<_> = from.cells.clone().map(|cell| Some(parts[from.part][cell])).collect();
-            if *fetch != Fetch::Never && seen.get() != Some(&expected) {
-                let (seen, order) = (seen.get(), history(program, from.part, entries));
-                return Err(format!("step {step} saw {seen:?}, and not {expected:?}; its part had steps {order:?}"));
-            }
+        let (Op::Download { from, .. } | Op::Download2d { from }) = op else { continue };
+        let expected: Vec<_> = cells_of(op, from).into_iter().map(|cell| Some(parts[from.part][cell])).collect();
+        if !matches!(op, Op::Download { fetch: Fetch::Never, .. }) && seen.get() != Some(&expected) {
+            let (seen, order) = (seen.get(), history(program, from.part, entries));
+            return Err(format!("step {step} saw {seen:?}, and not {expected:?}; its part had steps {order:?}"));
         }
     }
     Ok(())
 }
 
+/// The cells of `span` that `op` is on.
+fn cells_of(op: &Op, span: &Span) -> Vec<usize> {
+    match op {
+        Op::Upload2d { .. } | Op::Download2d { .. } | Op::Copy2d { .. } | Op::CopyPages { .. } => {
+            rows(&span.cells).collect()
+        }
+        _ => span.cells.clone().collect(),
+    }
+}
+
 fn apply(program: &Program, op: &Op, parts: &mut [[u32; CELLS]]) {
     let before = parts.to_vec();
     let mut set = |to: &Span, new: &dyn Fn(usize, u32) -> u32| {
-        to.cells.clone().for_each(|cell| parts[to.part][cell] = new(cell, before[to.part][cell]));
+        cells_of(op, to).into_iter().for_each(|cell| parts[to.part][cell] = new(cell, before[to.part][cell]));
     };
     match op {
         Op::Fill { to, value } => set(to, &|_, _| *value),
+        Op::FillBytes { to, byte } => set(to, &|_, _| u32::from_ne_bytes([*byte; 4])),
         Op::Bump { to, amount } => set(to, &|_, old| old.wrapping_add(*amount)),
         Op::Add { from, to } => set(to, &|cell, old| old.wrapping_add(before[*from][cell])),
-        Op::Copy { from, to } => set(to, &|cell, _| before[*from][cell]),
-        Op::Upload { to, base, .. } => set(to, &|cell, _| base + cell as u32),
+        Op::Copy { from, to } | Op::Copy2d { from, to } | Op::CopyPages { from, to } => {
+            set(to, &|cell, _| before[*from][cell])
+        }
+        Op::Upload { to, base, .. } | Op::UploadAsync { to, base } | Op::Upload2d { to, base } => {
+            set(to, &|cell, _| base + cell as u32)
+        }
         Op::AddUpload { to, base } => set(to, &|cell, old| old.wrapping_add(base + cell as u32)),
-        Op::Download { .. } => {}
+        Op::Download { .. } | Op::Download2d { .. } => {}
         Op::Replay { graph } => program.graphs[*graph].iter().for_each(|op| apply(program, op, parts)),
     }
 }

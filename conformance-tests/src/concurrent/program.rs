@@ -160,6 +160,33 @@ pub(super) enum Op {
     Replay {
         graph: usize,
     },
+    /// Sets each byte, through a cast.
+    FillBytes {
+        to: Span,
+        byte: u8,
+    },
+    /// Awaits a new buffer with the values of an `Upload`, and copies from it.
+    UploadAsync {
+        to: Span,
+        base: u32,
+    },
+    /// This and the rest are on the span's [`rows`](super::cells::rows) alone.
+    Upload2d {
+        to: Span,
+        base: u32,
+    },
+    Download2d {
+        from: Span,
+    },
+    Copy2d {
+        from: usize,
+        to: Span,
+    },
+    /// By foreign work, which declares each row as a page of a pool.
+    CopyPages {
+        from: usize,
+        to: Span,
+    },
 }
 
 #[derive(Clone)]
@@ -214,11 +241,17 @@ impl Program {
     /// The parts that `op` touches.
     pub(super) fn parts_of(&self, op: &Op) -> BTreeSet<usize> {
         match op {
-            Op::Fill { to, .. } | Op::Bump { to, .. } | Op::Upload { to, .. } | Op::AddUpload { to, .. } => {
-                [to.part].into()
+            Op::Fill { to, .. }
+            | Op::Bump { to, .. }
+            | Op::Upload { to, .. }
+            | Op::AddUpload { to, .. }
+            | Op::FillBytes { to, .. }
+            | Op::UploadAsync { to, .. }
+            | Op::Upload2d { to, .. } => [to.part].into(),
+            Op::Add { from, to } | Op::Copy { from, to } | Op::Copy2d { from, to } | Op::CopyPages { from, to } => {
+                [*from, to.part].into()
             }
-            Op::Add { from, to } | Op::Copy { from, to } => [*from, to.part].into(),
-            Op::Download { from, .. } => [from.part].into(),
+            Op::Download { from, .. } | Op::Download2d { from } => [from.part].into(),
             Op::Replay { graph } => self.graphs[*graph].iter().flat_map(|op| self.parts_of(op)).collect(),
         }
     }

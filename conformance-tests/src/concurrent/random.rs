@@ -245,12 +245,26 @@ impl Writer {
         Span { part, cells: mark..mark + 1 }
     }
 
+    /// Often all the gaps, which in a big part take several slots or a snapshot.
+    fn span_of_rows(&mut self, part: usize) -> Span {
+        if self.rng.bool() { Span { part, cells: 1..CELLS } } else { self.span(part) }
+    }
+
+    /// A span whose rows are as long in `other`.
+    fn matching_rows(&mut self, part: usize, other: usize) -> Span {
+        let Span { cells, .. } = self.span(part);
+        let is_alike = self.program.parts[part].size == self.program.parts[other].size;
+        Span { part, cells: if is_alike { cells } else { cells.start / 2 * 2..cells.end } }
+    }
+
     fn recordable(&mut self, thread: Option<usize>) -> Op {
         let (from, to) = (self.part(thread), self.part(thread));
-        match self.below(6) {
+        match self.below(8) {
             0 => Op::Fill { to: self.span(to), value: self.value() },
             1 if from != to => Op::Copy { from, to: self.short_span(to, from) },
             2..5 if from != to => Op::Add { from, to: self.short_span(to, from) },
+            5 if from != to => Op::Copy2d { from, to: self.matching_rows(to, from) },
+            6 => Op::FillBytes { to: self.span(to), byte: self.rng.u8(..) },
             _ => Op::Bump { to: self.short_span(to, to), amount: self.value() },
         }
     }
@@ -259,7 +273,8 @@ impl Writer {
         // A program with a big part is there for its transfers.
         let part = if !self.is_small(0) && self.rng.bool() { 0 } else { self.part(Some(thread)) };
         let is_pinned = self.is_small(part) && self.below(3) == 0;
-        match self.below(16) {
+        let other = self.part(Some(thread));
+        match self.below(22) {
             0..3 => Op::Upload { to: self.span(part), base: self.value(), is_pinned },
             3 => Op::AddUpload { to: self.short_span(part, part), base: self.value() },
             4..8 => {
@@ -271,6 +286,12 @@ impl Writer {
                 Op::Download { from: self.span(part), fetch }
             }
             8..10 => Op::Replay { graph: self.below(self.program.graphs.len()) },
+            // A callback must not wait for the thread that uploads.
+            10 if depth == 0 => Op::UploadAsync { to: self.span(part), base: self.value() },
+            11..13 => Op::Upload2d { to: self.span_of_rows(part), base: self.value() },
+            13 => Op::Download2d { from: self.span_of_rows(part) },
+            14 if other != part => Op::CopyPages { from: other, to: self.matching_rows(part, other) },
+            15 if other != part => Op::CopyPages { from: part, to: self.matching_rows(other, part) },
             _ => self.recordable(Some(thread)),
         }
     }

@@ -13,8 +13,9 @@ use std::{
 use gpu_stream::{Backend, Device, Error, Gate};
 
 use super::{
-    Line, Outcome, Program,
+    Outcome, Program,
     interpreter::{Interpreter, Stop},
+    script::Script,
 };
 use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
@@ -110,21 +111,21 @@ pub fn run_with_patience<B: Backend>(
     device: Device<B>,
     patience: impl Fn(usize) -> Duration,
 ) -> Result<Report, RunError> {
-    run_with_bodies(program, device, NO_MORE_BODIES, patience)
+    run_with_bodies(&program.into(), device, NO_MORE_BODIES, patience)
 }
 
 pub(super) fn run_with_bodies<B: Backend>(
-    program: &Program,
+    script: &Script,
     device: Device<B>,
     add_bodies: AddBodies,
     patience: impl Fn(usize) -> Duration,
 ) -> Result<Report, RunError> {
     let watch = Arc::new(Watch(Mutex::new(Progress { running: None, has_given_up: false, gates: Vec::new() })));
     let (sender, verdicts) = mpsc::channel();
-    let (program, shared) = (program.clone(), watch.clone());
+    let (script, shared) = (script.clone(), watch.clone());
     let host = thread::Builder::new().name("litmus".to_owned());
     let host =
-        host.spawn(move || run_and_drain(&program, device, add_bodies, &shared, &sender)).map_err(Error::other)?;
+        host.spawn(move || run_and_drain(&script, device, add_bodies, &shared, &sender)).map_err(Error::other)?;
     let verdict = loop {
         match verdicts.recv_timeout(TICK) {
             Ok(verdict) => break Some(verdict),
@@ -150,7 +151,7 @@ pub(super) fn run_with_bodies<B: Backend>(
 
 /// Sends one verdict, unless the watchdog has given its own or the set-up fails.
 fn run_and_drain<B: Backend>(
-    program: &Program,
+    script: &Script,
     device: Device<B>,
     add_bodies: AddBodies,
     watch: &Arc<Watch<B>>,
@@ -158,9 +159,9 @@ fn run_and_drain<B: Backend>(
 ) -> Result<(), Error> {
     let mut interpreter = Interpreter::new(device, add_bodies, watch.clone())?;
     let mut verdict = None;
-    for line in program.lines() {
-        watch.progress().running = Some((line.number, Instant::now()));
-        let result = interpreter.execute(line);
+    for (line, instruction) in script.lines() {
+        watch.progress().running = Some((line, Instant::now()));
+        let result = interpreter.execute(line, instruction);
         watch.progress().running = None;
         verdict = result.err().map(|stop| judge(line, stop));
         if verdict.is_some() || watch.has_given_up() {
@@ -175,16 +176,16 @@ fn run_and_drain<B: Backend>(
     interpreter.device().synchronize()
 }
 
-fn judge(line: &Line, stop: Stop) -> Verdict {
+fn judge(line: usize, stop: Stop) -> Verdict {
     let (outcome, why) = match stop {
         Stop::Race(earlier, race) => {
             let (buffer, fix) = (race.buffer.as_deref().unwrap_or_default(), race.fix());
             let why = format!("{} of {buffer}[{:?}] on line {earlier}: {fix}", race.hazard, race.elements);
-            (Outcome::Race { earlier, refused: line.number }, why)
+            (Outcome::Race { earlier, refused: line }, why)
         }
-        Stop::Wrong(why) => (Outcome::Wrong(line.number), why),
-        Stop::Stuck(why) => (Outcome::Stuck(line.number), why),
-        Stop::Failed(error) => return Err(RunError { line: Some(line.number), error }),
+        Stop::Wrong(why) => (Outcome::Wrong(line), why),
+        Stop::Stuck(why) => (Outcome::Stuck(line), why),
+        Stop::Failed(error) => return Err(RunError { line: Some(line), error }),
     };
-    Ok((outcome, Some((line.number, why))))
+    Ok((outcome, Some((line, why))))
 }

@@ -6,11 +6,12 @@ use gpu_stream::{Backend, Device, Result, Waits};
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestError, TestRng, TestRunner};
 
 use super::{
-    Ending, Expected, PATIENCE, Program,
+    Ending, Expected, PATIENCE,
     corpus::{self, comment_prefix},
-    model::predict,
-    random::{self, Gating},
+    model::predict_script,
+    random::{self, Gating, Operations},
     runner::run_with_bodies,
+    script::Script,
 };
 use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
@@ -42,7 +43,16 @@ pub fn check_random_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u3
 
 /// [`check_random_programs`] with a choice of how the programs use gates.
 pub fn check_random_programs_with<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32, gatings: &[Gating]) {
-    Tested { open, add_bodies: NO_MORE_BODIES }.check_random_programs(cases, gatings);
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_random(cases, gatings, Operations::Format);
+}
+
+/// [`check_random_programs_with`] for programs that also have casts, 2D regions, run-time argument lists and graphs.
+///
+/// # Panics
+/// With the smallest failing program that shrinking finds. The file format may lack its operations, so it is run again
+/// by the seed that the message gives.
+pub fn check_extended_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32, gatings: &[Gating]) {
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_random(cases, gatings, Operations::Extended);
 }
 
 fn seed() -> u64 {
@@ -51,8 +61,8 @@ fn seed() -> u64 {
     })
 }
 
-fn expectations(gating: Gating, program: &Program) -> [(Waits, Expected); 2] {
-    [Waits::Auto, Waits::Strict].map(|mode| match predict(program, mode) {
+fn expectations(gating: Gating, program: &Script) -> [(Waits, Expected); 2] {
+    [Waits::Auto, Waits::Strict].map(|mode| match predict_script(program, mode) {
         Expected::Ok { waits } if gating == Gating::Frozen => {
             (mode, Expected::Ok { waits: *waits.end()..=*waits.end() })
         }
@@ -72,24 +82,33 @@ impl<B: Backend> Tested<'_, B> {
         for case in corpus::cases() {
             for (waits, expected) in &case.expected {
                 failures.extend(
-                    self.check(&case.program, *waits, expected).err().map(|why| format!("{}: {why}", case.name)),
+                    self.check(&(&case.program).into(), *waits, expected)
+                        .err()
+                        .map(|why| format!("{}: {why}", case.name)),
                 );
             }
         }
         assert!(failures.is_empty(), "corpus cases failed:\n{}", failures.join("\n"));
     }
 
+    /// Runs `cases` programs with the format's operations, and as many extended ones.
     pub(crate) fn check_random_programs(&self, cases: u32, gatings: &[Gating]) {
+        self.check_random(cases, gatings, Operations::Format);
+        self.check_random(cases, gatings, Operations::Extended);
+    }
+
+    fn check_random(&self, cases: u32, gatings: &[Gating], operations: Operations) {
         let (seed, racy) = (seed(), Cell::new(0));
         let config =
             Config { cases, failure_persistence: None, max_shrink_time: MOST_SHRINKING_MILLIS, ..Config::default() };
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
-        let result = TestRunner::new_with_rng(config, rng).run(&random::programs(gatings), |(gating, program)| {
-            expectations(gating, &program).iter().try_for_each(|(waits, expected)| {
-                racy.set(racy.get() + u32::from(matches!(expected, Expected::Race { .. })));
-                self.check(&program, *waits, expected).map_err(TestCaseError::fail)
-            })
-        });
+        let result =
+            TestRunner::new_with_rng(config, rng).run(&random::scripts(gatings, operations), |(gating, program)| {
+                expectations(gating, &program).iter().try_for_each(|(waits, expected)| {
+                    racy.set(racy.get() + u32::from(matches!(expected, Expected::Race { .. })));
+                    self.check(&program, *waits, expected).map_err(TestCaseError::fail)
+                })
+            });
         match result {
             Ok(()) => {}
             Err(TestError::Fail(why, (gating, program))) => {
@@ -104,7 +123,7 @@ impl<B: Backend> Tested<'_, B> {
         assert!(rarer >= cases.saturating_sub(32) / 4, "the mix is poor: {} of {cases} programs race", racy.get());
     }
 
-    fn check(&self, program: &Program, waits: Waits, expected: &Expected) -> Result<(), String> {
+    fn check(&self, program: &Script, waits: Waits, expected: &Expected) -> Result<(), String> {
         let device =
             Device::new((self.open)().unwrap_or_else(|error| panic!("the backend does not open: {error}")), waits);
         let patience = |line| if *expected == Expected::Stuck(line) { BRIEFLY } else { PATIENCE };

@@ -36,6 +36,16 @@ impl Address {
     }
 }
 
+/// What a new buffer starts with.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstContents {
+    /// The library fills it, or copies into it.
+    Written,
+    /// Whatever its memory holds.
+    Any,
+}
+
 /// One side of a copy.
 #[derive(Debug)]
 pub struct Region<'a, B> {

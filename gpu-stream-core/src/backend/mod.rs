@@ -4,12 +4,14 @@
 //! the device of each buffer and kernel. Raw streams and events are public, so they check their own arguments.
 
 mod code;
+mod info;
 mod memory;
 mod module;
 mod stepper;
 
 pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
-pub use memory::{ALIGNMENT, Address, Attempt, CopyShape, Region, Word};
+pub use info::DeviceInfo;
+pub use memory::{ALIGNMENT, Address, Attempt, CopyShape, FirstContents, Region, Word};
 pub use module::{ArgumentSlot, ArgumentWords, EntryPoint, LoadedModule, MemoryAccess};
 pub use stepper::{DeviceAudit, HostSide, Stepper};
 
@@ -20,50 +22,9 @@ pub use crate::base::{
     yield_briefly_until,
 };
 use crate::{
-    base::{Access, Error, GpuCode, Grid, Place, PriorityRange, Result, StreamOptions},
+    base::{Access, Error, GpuCode, Grid, Place, Result, StreamOptions},
     traits::{Event, EventKind, Stream},
 };
-
-/// What a device says about itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// Its number on this machine.
-    pub ordinal: usize,
-    /// Its product name.
-    pub name: String,
-    /// Its memory, in bytes.
-    pub memory: usize,
-    /// The priorities that its streams can have.
-    pub priorities: PriorityRange,
-    /// Its compute capability, as in `(9, 0)`; `(0, 0)` if it is nothing like an NVIDIA GPU.
-    pub compute_capability: (u32, u32),
-    /// The number of its streaming multiprocessors.
-    pub multiprocessors: u32,
-    /// The most shared memory that one block can have, static and dynamic together, in bytes.
-    pub shared_memory_per_block: u32,
-}
-
-impl DeviceInfo {
-    /// Describes a device with no compute capability, one multiprocessor and 48 KiB of shared memory. Set those after.
-    pub fn new(ordinal: usize, name: String, memory: usize, priorities: PriorityRange) -> Self {
-        Self {
-            ordinal,
-            name,
-            memory,
-            priorities,
-            compute_capability: (0, 0),
-            multiprocessors: 1,
-            shared_memory_per_block: 48 << 10,
-        }
-    }
-}
-
-impl std::fmt::Display for DeviceInfo {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} (device {})", self.name, self.ordinal)
-    }
-}
 
 /// One open device: its types, and its few raw operations.
 ///
@@ -132,6 +93,13 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// - Every access to it is ordered before this point of `stream`; without one, it has finished.
     unsafe fn free(&self, stream: Option<&Self::Stream>, address: Address, bytes: usize);
 
+    /// Whether a new buffer of `bytes` may get the memory of a dropped one in stream order, with no `free` and no `alloc`.
+    #[doc(hidden)]
+    fn may_recycle(&self, bytes: usize, contents: FirstContents) -> bool {
+        let _ = (bytes, contents);
+        false
+    }
+
     /// Uninitialised pinned memory that every device can copy from and to. `bytes` is not zero.
     fn alloc_pinned(&self, bytes: usize, attempt: Attempt) -> Result<Address>;
 
@@ -149,7 +117,7 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// - It stays allocated, and no conflicting access is unordered with this one.
     unsafe fn fill(&self, stream: &Self::Stream, address: Address, word: Word, count: usize) -> Result<()>;
 
-    /// Writes zeros over all of an allocation that nothing has touched.
+    /// Writes zeros over all of an allocation that nothing has touched, or that `may_recycle` has allowed.
     ///
     /// # Safety
     /// - As for `fill`; and the range is that of such an allocation.

@@ -13,7 +13,7 @@ mod timeline;
 mod trace;
 
 pub(crate) use command::{Command, Endpoint, LoadedKernel, copy_rows};
-pub(crate) use device::{Caps, DeviceCore, HostCopy};
+pub(crate) use device::{Caps, DeviceCore, HostCopy, RunningCopy};
 pub(crate) use gate::GateCore;
 pub(crate) use graph::{GraphCore, RecordedPoint, RecorderCore, RecordingQueue};
 pub(crate) use memory::{

@@ -11,8 +11,8 @@ use std::{
 };
 
 use gpu_stream_core::{
-    Aux, AuxStream, Backend, Buffer, Completions, Device, DeviceOptions, Drive, EventKind, Grid, In, InOut, Kernel,
-    KernelDef, Queue, Result, StreamOptions, Waits, stream_sync,
+    Access, Args, Aux, AuxStream, Backend, Buffer, Completions, Device, DeviceOptions, Drive, EventKind, Grid, In,
+    InOut, Kernel, KernelDef, Queue, RawArgs, Result, StreamOptions, Waits, stream_sync,
 };
 use null::Null;
 
@@ -97,6 +97,20 @@ fn launches_on_one_queue() {
 }
 
 #[test]
+fn launches_with_a_run_time_list() {
+    in_both_modes(|Fixture { device, queue, weights, .. }, [x, mut y, pool]| {
+        let function = device.load(&KernelDef::<RawArgs>::new("empty", |_, _| {}))?;
+        allocations_once_warm(|| {
+            let passed = Args::new().scalar(LEN).scalar([1_u32; 5]).null().read(&weights).read(&x).write(&mut y);
+            // SAFETY: it touches nothing.
+            unsafe {
+                queue.launch_with(&function, Grid::linear(LEN), passed.declare(pool.slice(8..16)?, Access::Write))
+            }
+        })
+    });
+}
+
+#[test]
 fn launches_that_alternate_on_two_queues_with_added_waits() -> Result<()> {
     let (fixture, [mut x, mut y, _]) = Fixture::new(Waits::Auto)?;
     let second = fixture.device.queue("second")?;
@@ -153,6 +167,14 @@ fn copies_of_the_same_ranges_again() {
     in_both_modes(|Fixture { queue, .. }, [x, mut y, _]| {
         let mut copy = |start| queue.copy(x.slice(start..start + 64)?, y.slice_mut(start..start + 64)?);
         allocations_once_warm(|| (0..LEN).step_by(64).try_for_each(&mut copy))
+    });
+}
+
+#[test]
+fn copies_of_the_same_tiles_again() {
+    in_both_modes(|Fixture { queue, .. }, [x, mut y, _]| {
+        let mut copy = |start| queue.copy_2d(x.pitched(4, 16, 4)?, y.slice_mut(start..)?.pitched(4, 16, 16)?);
+        allocations_once_warm(|| (0..16).step_by(4).try_for_each(&mut copy))
     });
 }
 

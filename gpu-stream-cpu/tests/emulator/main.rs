@@ -6,6 +6,7 @@ mod explore;
 mod host_code;
 mod injection;
 mod kept_faults;
+mod large_models;
 mod many_lists;
 mod parallel;
 mod rayon_kernels;

@@ -117,6 +117,20 @@ fn a_fill_under_a_running_reader_trips() {
 }
 
 #[test]
+fn a_2d_copy_trips_if_a_row_is_in_use() {
+    let read_two_rows = |first_word: usize, pitch: usize| {
+        during_a_kernel(Access::Write, |device, _, block| {
+            let queue = device.queue("unordered")?;
+            // SAFETY: as in `launch_on`.
+            let source = std::mem::ManuallyDrop::new(unsafe { queue.adopt_raw::<u32>(block, WORDS) }?);
+            queue.copy_2d(source.slice(first_word..)?.pitched(1, 2, pitch)?, queue.zeros(2)?.pitched_mut(1, 2, 1)?)
+        })
+    };
+    read_two_rows(FIRST_HALF.end, 3).unwrap();
+    assert_fault(read_two_rows(FIRST_HALF.end - 1, 3), "a Write and a Read access to the same memory ran at once");
+}
+
+#[test]
 fn the_host_is_refused_under_a_running_writer() {
     let health = during_a_kernel(Access::Write, |device, _, block| {
         assert!(device.backend().begin_host_access(block, 4, Access::Read).is_err());

@@ -2,7 +2,7 @@
 
 use cudarc::driver::CudaContext;
 use gpu_stream_core::{
-    Backend, Completions, Device, Event, EventKind, GpuCode, Grid, Stream, StreamKind, StreamOptions, SyncToken,
+    Args, Backend, Completions, Device, Event, EventKind, GpuCode, Grid, Stream, StreamKind, StreamOptions, SyncToken,
 };
 use gpu_stream_cuda::{Cuda, CudarcDevice, CudarcQueue};
 
@@ -12,6 +12,7 @@ use crate::support::{
 
 pub const TESTS: &[Test] = tests![
     another_context_stays_current_through_every_call_and_drop,
+    another_context_stays_current_through_modules_regions_and_registrations,
     another_context_stays_current_through_moves_from_and_to_cudarc,
     copies_and_waits_cross_contexts,
     a_thread_goes_on_after_its_current_context_is_destroyed,
@@ -80,6 +81,35 @@ fn another_context_stays_current_through_every_call_and_drop() -> Outcome {
     Ok(())
 }
 
+fn another_context_stays_current_through_modules_regions_and_registrations() -> Outcome {
+    let other = other_context()?;
+    keeping! { other:
+        let device = Device::<Cuda>::open(0)?;
+        let queue = device.queue("queue")?;
+        // SAFETY: it is PTX.
+        let module = unsafe { device.module(GpuCode::ptx(PTX)) }?;
+        let add = module.function("add")?;
+        _ = module.function("nonesuch").unwrap_err();
+        _ = module.global::<u32>("nonesuch").unwrap_err();
+        _ = device.free_memory()?;
+        let mut host = device.register(vec![1_u32, 2, 3, 4])?;
+        let values = std::sync::Arc::new(queue.zeros::<u32>(4)?);
+        // SAFETY: its owner keeps the memory, which is used only through the result from now on.
+        let mut borrowed = unsafe { queue.borrow_raw::<u32, _>(values.address(), 4, values.clone()) }?;
+        queue.copy_2d(host.pitched(1, 2, 2)?, borrowed.pitched_mut(1, 2, 3)?)?;
+        let arguments = Args::new().write(&mut borrowed).scalar(4_usize).scalar(10_u32);
+        // SAFETY: these are its parameters, and it stays within the length.
+        unsafe { queue.launch_with(&add, Grid::linear(4).cooperative(), arguments) }?;
+        queue.copy(&borrowed, &mut host)?;
+        assert_eq!(*host.read()?, [11, 10, 10, 13]);
+        drop((borrowed, host));
+        drop((add, module));
+        device.synchronize()?;
+        device.trim()?;
+    }
+    Ok(())
+}
+
 fn another_context_stays_current_through_moves_from_and_to_cudarc() -> Outcome {
     let context = CudaContext::new(0)?;
     let stream = context.new_stream()?;
@@ -113,6 +143,9 @@ fn copies_and_waits_cross_contexts() -> Outcome {
         here.copy(&visitor, &mut values)?;
     }
     assert!(read(&here, &values)?.into_iter().eq(8..8 + (1 << 20)));
+    there.copy_2d(values.pitched(2, 2, 5)?, visitor.pitched_mut(2, 2, 3)?)?;
+    here.copy_2d(visitor.pitched(1, 3, 2)?, values.pitched_mut(1, 3, 1)?)?;
+    assert_eq!(here.download(values.slice(..4)?)?.synchronize()?, [8, 10, 14, 11]);
     far.synchronize()?;
     Ok(near.synchronize()?)
 }

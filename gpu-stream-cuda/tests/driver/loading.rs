@@ -1,12 +1,9 @@
 //! Kernels from PTX, a cubin and CUDA C.
 
-use std::ptr::null_mut;
-
-use cudarc::driver::sys::{self, CUjitInputType};
 use gpu_stream_core::{Bare, Device, Error, GpuCode, Grid, In, InOut, KernelDef, Result};
 use gpu_stream_cuda::Cuda;
 
-use crate::support::{Outcome, PTX, Test, assert_adds, load_add, read, tests};
+use crate::support::{Outcome, PTX, Test, assert_adds, cubin_of, load_add, read, tests};
 
 const SOURCE: &str = include_str!("kernels.cu");
 
@@ -51,19 +48,7 @@ fn ptx_loads_and_runs() -> Outcome {
 
 fn a_cubin_loads_and_runs() -> Outcome {
     let device = Device::<Cuda>::open(0)?;
-    device.backend().context().bind_to_thread()?;
-    let (mut linker, mut image, mut size, mut ptx) = (null_mut(), null_mut(), 0, format!("{PTX}\0"));
-    let (kind, len) = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.len());
-    // SAFETY: the pointers are valid, and the image is copied while the linker lives.
-    let cubin = unsafe {
-        sys::cuLinkCreate_v2(0, null_mut(), null_mut(), &mut linker).result()?;
-        sys::cuLinkAddData_v2(linker, kind, ptx.as_mut_ptr().cast(), len, c"add".as_ptr(), 0, null_mut(), null_mut())
-            .result()?;
-        sys::cuLinkComplete(linker, &mut image, &mut size).result()?;
-        let cubin = std::slice::from_raw_parts(image.cast::<u8>(), size).to_vec();
-        sys::cuLinkDestroy(linker).result()?;
-        cubin
-    };
+    let cubin = cubin_of(&device, PTX)?;
     assert!(cubin.starts_with(b"\x7fELF"));
     assert_runs(&device, GpuCode::cubin(cubin))
 }

@@ -4,12 +4,16 @@
 
 mod capture;
 mod children;
+#[cfg(feature = "nvrtc")]
+mod compiling;
 mod contexts;
 mod cudarc_interop;
 mod exit;
 mod foreign;
 mod loading;
 mod memory;
+mod parameters;
+mod raw_handles;
 mod sanitizer;
 mod stalls;
 mod support;
@@ -50,7 +54,9 @@ fn main() -> ExitCode {
     let nvrtc = gpu.clone().and_then(loading::find_nvrtc);
     let on_gpu = [
         loading::TESTS,
+        parameters::TESTS,
         cudarc_interop::TESTS,
+        raw_handles::TESTS,
         foreign::TESTS,
         contexts::TESTS,
         capture::TESTS,
@@ -65,6 +71,14 @@ fn main() -> ExitCode {
         Vec::from_iter([children::ANYWHERE, children::STUB_TESTS].concat().iter().map(|test| trial(test, Ok(()))));
     trials.extend(on_gpu.iter().map(|test| trial(test, gpu.clone().map(drop))));
     trials.extend(loading::NVRTC_TESTS.iter().map(|test| trial(test, nvrtc.clone())));
+    let newer_driver = gpu.and_then(|_| support::find_newer_driver());
+    trials.extend(parameters::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
+    #[cfg(feature = "nvrtc")]
+    {
+        trials.extend(compiling::TESTS.iter().map(|test| trial(test, nvrtc.clone())));
+        let headers = nvrtc.and_then(|()| compiling::find_headers());
+        trials.extend(compiling::HEADER_TESTS.iter().map(|test| trial(test, headers.clone())));
+    }
     libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials).exit_code()
 }
 

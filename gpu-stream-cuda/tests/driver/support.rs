@@ -2,9 +2,12 @@
 
 use std::{ptr::null_mut, sync::Arc};
 
-use cudarc::driver::{CudaContext, sys};
+use cudarc::driver::{
+    CudaContext,
+    sys::{self, CUjitInputType},
+};
 use gpu_stream_core::{
-    Backend, Buffer, Device, DeviceOptions, GpuCode, Grid, InOut, Kernel, KernelDef, Queue, Result, Stream,
+    Backend, Buffer, Device, DeviceOptions, Error, GpuCode, Grid, InOut, Kernel, KernelDef, Queue, Result, Stream,
 };
 use gpu_stream_cuda::Cuda;
 
@@ -65,6 +68,35 @@ pub fn load_add(device: &Device<Cuda>, code: GpuCode, entry: &str) -> Result<Ker
     let add = KernelDef::<Add>::new("add", |_, _| unreachable!("CUDA runs no CPU body"));
     // SAFETY: `add` has these parameters, and stays within the length.
     device.load(&unsafe { add.gpu(code, entry) })
+}
+
+/// What the driver's linker makes of `ptx`.
+pub fn cubin_of(device: &Device<Cuda>, ptx: &str) -> Outcome<Vec<u8>> {
+    device.backend().context().bind_to_thread()?;
+    let (mut linker, mut image, mut size, mut ptx) = (null_mut(), null_mut(), 0, format!("{ptx}\0"));
+    let (kind, len) = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.len());
+    // SAFETY: the pointers are valid, and the image is copied while the linker lives.
+    unsafe {
+        sys::cuLinkCreate_v2(0, null_mut(), null_mut(), &mut linker).result()?;
+        sys::cuLinkAddData_v2(linker, kind, ptx.as_mut_ptr().cast(), len, c"add".as_ptr(), 0, null_mut(), null_mut())
+            .result()?;
+        sys::cuLinkComplete(linker, &mut image, &mut size).result()?;
+        let cubin = std::slice::from_raw_parts(image.cast::<u8>(), size).to_vec();
+        sys::cuLinkDestroy(linker).result()?;
+        Ok(cubin)
+    }
+}
+
+/// Fails on a driver before CUDA 12.4, which does not tell a cubin's parameters. The driver must be loaded.
+pub fn find_newer_driver() -> Result<()> {
+    let mut version = 0;
+    // SAFETY: the pointer is valid.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(Error::other)?;
+    if version >= 12040 { Ok(()) } else { Err(Error::other("this test needs the driver for CUDA 12.4")) }
+}
+
+pub fn one_thread() -> Grid {
+    Grid::new([1; 3], [1; 3])
 }
 
 pub fn assert_adds(queue: &Queue<Cuda>, add: &Kernel<Cuda, Add>) -> Outcome {

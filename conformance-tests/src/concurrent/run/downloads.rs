@@ -15,7 +15,7 @@ pub(super) struct Wanted {
 
 impl Wanted {
     pub(super) fn deliver(&self, elements: &[u32]) {
-        self.seen.set(self.size.read(&self.cells, elements)).expect("a download is collected once");
+        self.seen.set(self.size.read(self.cells.clone(), elements)).expect("a download is collected once");
     }
 
     /// Submits the download. What is left to do needs no lock, so other threads may overwrite `buffer` meanwhile.

@@ -5,6 +5,7 @@
 mod downloads;
 mod parts;
 mod queues;
+mod rows;
 mod tallies;
 
 use std::{

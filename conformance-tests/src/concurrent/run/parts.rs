@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     concurrent::{
-        cells::{ALL, Size},
+        cells::{ALL, Size, rows},
         log::{Entry, Seen},
         program::{Fetch, Follow, Mode, Op, Program, Span, Way},
     },
@@ -29,9 +29,9 @@ pub(super) struct Parts<B: Backend> {
     pinned: FixedPool<Pinned<B, u32>>,
 }
 
-struct Part<B: Backend> {
-    buffer: Buffer<B, u32>,
-    size: Size,
+pub(super) struct Part<B: Backend> {
+    pub(super) buffer: Buffer<B, u32>,
+    pub(super) size: Size,
     /// Under Strict, a shared queue that follows all work on it, but for the stray fill.
     last: Option<usize>,
     stray: Option<Queue<B>>,
@@ -88,6 +88,11 @@ impl<B: Backend> Locked<'_, B> {
         self.0.iter_mut().flatten().map(|part| &mut **part)
     }
 
+    fn pair(&mut self, source: usize, target: usize) -> [&mut Part<B>; 2] {
+        let parts = self.0.get_disjoint_mut([source, target]).expect("they are two parts");
+        parts.map(|part| &mut **part.as_mut().expect("the step has locked it"))
+    }
+
     fn target(&mut self, span: &Span) -> Result<gpu_stream::ViewMut<'_, B, u32>> {
         let part = self.part(span.part);
         part.buffer.slice_mut(part.size.elements(&span.cells))
@@ -101,9 +106,7 @@ impl<B: Backend> Locked<'_, B> {
                 queue.launch(&kernels.bump, Grid::linear(target.len()), (target.view(), *amount))
             }
             Op::Add { from, to } | Op::Copy { from, to } => {
-                let Ok([Some(source), Some(target)]) = self.0.get_disjoint_mut([*from, to.part]) else {
-                    unreachable!("the step has locked two parts")
-                };
+                let [source, target] = self.pair(*from, to.part);
                 let (source, elements) =
                     (source.buffer.slice(source.size.elements(&to.cells))?, target.size.elements(&to.cells));
                 let target = target.buffer.slice_mut(elements)?;
@@ -112,6 +115,11 @@ impl<B: Backend> Locked<'_, B> {
                 } else {
                     queue.copy(source, target)
                 }
+            }
+            Op::FillBytes { to, byte } => queue.fill(self.target(to)?.cast()?, *byte),
+            Op::Copy2d { from, to } => {
+                let [source, target] = self.pair(*from, to.part);
+                queue.copy_2d(source.rows(&to.cells)?, target.rows_mut(&to.cells)?)
             }
             _ => unreachable!("{op:?} cannot be recorded"),
         }
@@ -123,8 +131,10 @@ impl<B: Backend> World<B> {
         let (lane, seen) = (self.queues.lane(way, turn)?, Seen::default());
         let is_pinned = matches!(op, Op::Upload { is_pinned: true, .. } | Op::Download { fetch: Fetch::Pinned, .. });
         let mut pinned = if is_pinned { turn.lease(&self.parts.pinned)? } else { None };
+        let uploaded = self.await_upload(op, way)?;
         let Some(mut locked) = self.parts.lock(self.program.parts_of(op), turn) else { return Ok(()) };
-        let after: Vec<_> = locked.all().filter_map(|part| part.last.replace(way.queue)).collect();
+        let mut after: Vec<_> = locked.all().filter_map(|part| part.last.replace(way.queue)).collect();
+        after.extend(uploaded.is_some().then_some(way.queue));
         let strays: Vec<_> = locked.all().filter_map(|part| part.stray.take()).collect();
         let started = self.queues.submit(lane, &after, |queue| {
             // Each stray fill is of a whole part, so it conflicts with any operation, until that one is waited for.
@@ -133,17 +143,24 @@ impl<B: Backend> World<B> {
                 let filled = stray.event(EventKind::Plain)?;
                 stray.record(&filled)?;
                 filled.peek()?;
-                match self.submit(queue, op, &mut locked, &mut pinned, &seen) {
+                match self.submit(queue, op, &mut locked, &mut pinned, uploaded.as_ref(), &seen) {
                     Err(Error::Race(race)) if race.earlier.queue_name() == Some(STRAY) => queue.wait_for([stray])?,
                     Err(other) => Err(other)?,
                     Ok(_) => panic!("a wait was left out, and no race was reported"),
                 }
             }
-            Ok(self.submit(queue, op, &mut locked, &mut pinned, &seen)?)
+            Ok(self.submit(queue, op, &mut locked, &mut pinned, uploaded.as_ref(), &seen)?)
         })?;
         self.log.push(Entry::Work { step: turn.step, op: op.clone(), seen });
         drop(locked);
         Ok(self.downloads.finish(started)?)
+    }
+
+    /// The buffer that an [`Op::UploadAsync`] copies from. No lock is held meanwhile, as a callback may want it.
+    fn await_upload(&self, op: &Op, way: Way) -> Result<Option<Buffer<B, u32>>> {
+        let Op::UploadAsync { to, base } = op else { return Ok(None) };
+        let values = self.program.parts[to.part].size.spell(to.cells.clone(), |cell| base + cell as u32);
+        Ok(Some(pollster::block_on(self.queues.get(way.queue).upload_async(values))?))
     }
 
     pub(super) fn stray(&self, index: usize, value: u32, turn: Turn) -> Verdict {
@@ -164,11 +181,12 @@ impl<B: Backend> World<B> {
         op: &Op,
         locked: &mut Locked<'_, B>,
         pinned: &mut Option<Lease<Pinned<B, u32>>>,
+        uploaded: Option<&Buffer<B, u32>>,
         seen: &Seen,
     ) -> Result<Option<Started<B>>> {
         match op {
             Op::Upload { to, base, .. } | Op::AddUpload { to, base } => {
-                let values = locked.part(to.part).size.spell(&to.cells, |cell| base + cell as u32);
+                let values = locked.part(to.part).size.spell(to.cells.clone(), |cell| base + cell as u32);
                 if matches!(op, Op::AddUpload { .. }) {
                     self.kernels.add(queue, &queue.upload(&values)?, locked.target(to)?)?;
                 } else if let Some(staging) = pinned {
@@ -190,6 +208,24 @@ impl<B: Backend> World<B> {
                     queue.synchronize()?;
                 }
                 wanted.deliver(&staging.read()?);
+            }
+            Op::UploadAsync { to, .. } => queue.copy(uploaded.expect("it was awaited"), locked.target(to)?)?,
+            Op::Upload2d { to, base } => {
+                let part = locked.part(to.part);
+                let values = part.size.spell(rows(&to.cells), |cell| base + cell as u32);
+                let target = part.rows_mut(&to.cells)?;
+                queue.upload_2d(&values, target.width(), target)?;
+            }
+            Op::Download2d { from } => {
+                let part = locked.part(from.part);
+                let source = part.rows(&from.cells)?;
+                let mut elements = vec![0; source.width() * source.height()];
+                queue.download_2d(source, &mut elements, source.width())?;
+                seen.set(part.size.read(rows(&from.cells), &elements)).expect("a download is collected once");
+            }
+            Op::CopyPages { from, to } => {
+                let [source, target] = locked.pair(*from, to.part);
+                target.copy_pages(queue, source, &to.cells)?;
             }
             Op::Replay { graph } => queue.replay(&self.parts.graphs[*graph])?,
             _ => locked.submit_recordable(queue, &self.kernels, op)?,

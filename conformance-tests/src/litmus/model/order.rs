@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gpu_stream::{Access, StreamKind};
+use gpu_stream::StreamKind;
 
-use crate::litmus::{Action, HostAction, Line, Name, Slice, Statement, Target, program::DEFAULT};
+use super::{Footprint, conflict};
+use crate::litmus::{Action, HostAction, Name, Statement, Target, program::DEFAULT, script::Instruction, work::Work};
 
 /// Indices of nodes.
 type Nodes = BTreeSet<usize>;
@@ -15,7 +16,7 @@ pub(in crate::litmus) struct Node {
     kind: StreamKind,
     /// The nodes that it directly follows.
     edges: Nodes,
-    accesses: Vec<(Slice, Access)>,
+    accesses: Vec<Footprint>,
     /// The gate that it is held at, while that is shut.
     shut_gate: Option<Name>,
 }
@@ -32,22 +33,32 @@ pub(in crate::litmus) struct Order {
 }
 
 impl Order {
-    /// The earlier work that conflicts with `statement`, and that nothing orders before it.
-    pub(in crate::litmus) fn hazards(&self, statement: &Statement) -> Vec<&Node> {
-        self.unordered_conflicts(statement).into_iter().map(|index| &self.nodes[index]).collect()
+    /// The earlier work that conflicts with `instruction`, and that nothing orders before it.
+    pub(in crate::litmus) fn hazards(&self, instruction: &Instruction) -> Vec<&Node> {
+        self.unordered_conflicts(instruction).into_iter().map(|index| &self.nodes[index]).collect()
     }
 
-    /// The shut gates that stall what the host waits for, or asks about, in `statement`.
-    pub(in crate::litmus) fn gates_before(&self, statement: &Statement) -> BTreeSet<Name> {
-        let awaited = self.reach(self.awaited(statement));
+    /// The shut gates that stall what the host waits for, or asks about, in `instruction`.
+    pub(in crate::litmus) fn gates_before(&self, instruction: &Instruction) -> BTreeSet<Name> {
+        let awaited = self.reach(self.awaited(instruction));
         awaited.into_iter().filter_map(|index| self.nodes[index].shut_gate.clone()).collect()
     }
 
     /// Adds a line, ordered after its hazards. Gives the fewest stream waits that do that.
-    pub(in crate::litmus) fn apply(&mut self, line: &Line) -> u64 {
-        match &line.statement {
+    pub(in crate::litmus) fn apply(&mut self, line: usize, instruction: &Instruction) -> u64 {
+        let statement = match instruction {
+            Instruction::Statement(statement) => statement,
+            Instruction::Work(stream, work) => {
+                let waits = self.add_operation(line, stream, instruction);
+                if matches!(work, Work::Download { .. }) {
+                    self.observed.extend(self.reach([self.latest[stream]].into()));
+                }
+                return waits;
+            }
+        };
+        match statement {
             Statement::Stream { name, kind, .. } => drop(self.kinds.insert(name.clone(), *kind)),
-            Statement::On(stream, action) => return self.submit(line, stream, action),
+            Statement::On(stream, action) => return self.submit(line, stream, action, instruction),
             Statement::Host(HostAction::Open(gate)) => {
                 self.open_gates.insert(gate.clone());
                 self.nodes.iter_mut().for_each(|node| drop(node.shut_gate.take_if(|held| held == gate)));
@@ -55,15 +66,15 @@ impl Order {
             // The name is free again, so nothing may still go by it.
             Statement::Host(HostAction::Drop(name)) => {
                 self.latest.remove(name);
-                self.nodes.iter_mut().for_each(|node| node.accesses.retain(|(slice, _)| slice.buffer != *name));
+                self.nodes.iter_mut().for_each(|node| node.accesses.retain(|access| access.buffer != *name));
             }
             Statement::Host(HostAction::Pending(_)) => {}
-            statement => self.observed.extend(self.reach(self.awaited(statement))),
+            _ => self.observed.extend(self.reach(self.awaited(instruction))),
         }
         0
     }
 
-    fn submit(&mut self, line: &Line, stream: &Name, action: &Action) -> u64 {
+    fn submit(&mut self, line: usize, stream: &Name, action: &Action, instruction: &Instruction) -> u64 {
         match action {
             Action::Record(event) => {
                 let record = self.add_node(line, stream, []);
@@ -84,22 +95,25 @@ impl Order {
                 let hold = self.add_node(line, stream, []);
                 self.nodes[hold].shut_gate = (!self.open_gates.contains(gate)).then(|| gate.clone());
             }
-            _ => {
-                let hazards = self.unordered_conflicts(&line.statement);
-                let implied = self.reach(hazards.iter().flat_map(|index| self.nodes[*index].edges.clone()).collect());
-                let waits = hazards.difference(&implied).count();
-                self.add_node(line, stream, hazards);
-                return waits as u64;
-            }
+            _ => return self.add_operation(line, stream, instruction),
         }
         0
     }
 
-    fn add_node(&mut self, line: &Line, stream: &Name, waits: impl IntoIterator<Item = usize>) -> usize {
+    /// Adds a node with the instruction's accesses. Gives the fewest waits that order it after its hazards.
+    fn add_operation(&mut self, line: usize, stream: &Name, instruction: &Instruction) -> u64 {
+        let hazards = self.unordered_conflicts(instruction);
+        let implied = self.reach(hazards.iter().flat_map(|index| self.nodes[*index].edges.clone()).collect());
+        let waits = hazards.difference(&implied).count();
+        let node = self.add_node(line, stream, hazards);
+        self.nodes[node].accesses = Footprint::all_of(instruction);
+        waits as u64
+    }
+
+    fn add_node(&mut self, line: usize, stream: &Name, waits: impl IntoIterator<Item = usize>) -> usize {
         let (index, kind, mut edges) = (self.nodes.len(), self.kind(stream), self.before_next_on(stream));
         edges.extend(waits);
-        let accesses = line.statement.accesses();
-        self.nodes.push(Node { line: line.number, stream: stream.clone(), kind, edges, accesses, shut_gate: None });
+        self.nodes.push(Node { line, stream: stream.clone(), kind, edges, accesses: Vec::new(), shut_gate: None });
         self.latest.insert(stream.clone(), index);
         index
     }
@@ -120,29 +134,29 @@ impl Order {
         nodes
     }
 
-    /// What the host waits for, or asks about, in `statement`.
-    fn awaited(&self, statement: &Statement) -> Nodes {
-        let Statement::Host(action) = statement else { return Nodes::new() };
+    /// What the host waits for, or asks about, in `instruction`.
+    fn awaited(&self, instruction: &Instruction) -> Nodes {
+        if let Instruction::Work(stream, Work::Download { .. }) = instruction {
+            return &self.before_next_on(stream) | &self.unordered_conflicts(instruction);
+        }
+        let Some(action) = instruction.on_host() else { return Nodes::new() };
         match action {
             HostAction::SyncAll => self.select(|_| true),
             HostAction::Sync(target) | HostAction::Poll(target) | HostAction::Pending(target) => match target {
                 Target::Stream(stream) if &**stream == DEFAULT => self.before_next_on(stream),
                 Target::Stream(name) | Target::Event(name) => self.latest.get(name).copied().into_iter().collect(),
             },
-            _ => self.unordered_conflicts(statement),
+            _ => self.unordered_conflicts(instruction),
         }
     }
 
-    fn unordered_conflicts(&self, statement: &Statement) -> Nodes {
-        let accesses = statement.accesses();
+    fn unordered_conflicts(&self, instruction: &Instruction) -> Nodes {
+        let accesses = Footprint::all_of(instruction);
         if accesses.is_empty() {
             return Nodes::new();
         }
-        let conflicts = self.select(|node| node.accesses.iter().any(|a| accesses.iter().any(|b| conflict(a, b))));
-        let ordered = match statement {
-            Statement::On(stream, _) => self.reach(self.before_next_on(stream)),
-            _ => Nodes::new(),
-        };
+        let conflicts = self.select(|node| conflict(&node.accesses, &accesses));
+        let ordered = instruction.stream().map(|stream| self.reach(self.before_next_on(stream))).unwrap_or_default();
         &(&conflicts - &ordered) - &self.observed
     }
 
@@ -160,9 +174,4 @@ impl Order {
         }
         reached
     }
-}
-
-fn conflict((a, a_access): &(Slice, Access), (b, b_access): &(Slice, Access)) -> bool {
-    let share_an_element = a.buffer == b.buffer && a.range.start.max(b.range.start) < a.range.end.min(b.range.end);
-    share_an_element && [a_access, b_access].contains(&&Access::Write)
 }

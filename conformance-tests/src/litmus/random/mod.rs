@@ -3,12 +3,16 @@
 //! proptest draws and shrinks a list of steps. Any such list makes a program, as a step names slots, and
 //! an empty slot is filled when it is used.
 
+mod plan;
+#[cfg(test)]
+mod tests;
 mod writer;
 
+use plan::Plan;
 use proptest::{collection::vec, prelude::*, sample::select};
 use writer::Writer;
 
-use super::Program;
+use super::{Program, script::Script};
 
 /// The default stream is slot 0.
 const STREAMS: usize = 5;
@@ -17,7 +21,6 @@ const GATES: usize = 2;
 const DEVICE_BUFFERS: usize = 3;
 /// Device buffers come first, then pinned ones.
 const BUFFERS: usize = 5;
-const LEN: usize = 8;
 const MOST_STEPS: usize = 48;
 
 /// How a program uses gates.
@@ -32,6 +35,22 @@ pub enum Gating {
     Partial,
 }
 
+/// Which operations a program has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operations {
+    /// Those of the file format.
+    Format,
+    /// Mostly casts, 2D regions, run-time argument lists and graphs, among those of the format.
+    Extended,
+}
+
+impl Operations {
+    /// The elements in each buffer.
+    fn buffer_len(self) -> usize {
+        if self == Self::Format { 8 } else { plan::LEN }
+    }
+}
+
 /// What the writer does about a step that would race.
 #[derive(Clone, Copy, Debug)]
 enum Remedy {
@@ -42,7 +61,7 @@ enum Remedy {
 }
 
 /// The numbers are slots, and `Span`s are in the slot's buffer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Op {
     Fill(Span, u32),
     Copy(Span, Span),
@@ -61,6 +80,7 @@ enum Op {
     DropStream,
     DropEvent(usize),
     DropBuffer(usize),
+    Work(Plan),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +103,7 @@ struct Span {
     len: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Step {
     stream: usize,
     op: Op,
@@ -92,11 +112,16 @@ struct Step {
 
 /// Programs with these kinds of gating. About half have a race.
 pub fn programs(gatings: &[Gating]) -> impl Strategy<Value = (Gating, Program)> + use<> {
+    scripts(gatings, Operations::Format)
+        .prop_map(|(gating, script)| (gating, script.to_program().expect("the format has all its operations")))
+}
+
+pub(super) fn scripts(gatings: &[Gating], operations: Operations) -> impl Strategy<Value = (Gating, Script)> + use<> {
     // Races start at this step, if at all.
     let careless_from = prop_oneof![2 => Just(MOST_STEPS), 1 => Just(0), 2 => 0..MOST_STEPS / 2];
-    (select(gatings.to_vec()), any::<u8>(), careless_from, vec(step(), 0..MOST_STEPS)).prop_map(
-        |(gating, stream_options, careless_from, steps)| {
-            let mut writer = Writer::new(gating, stream_options);
+    (select(gatings.to_vec()), any::<u8>(), careless_from, vec(step(operations), 0..MOST_STEPS)).prop_map(
+        move |(gating, stream_options, careless_from, steps)| {
+            let mut writer = Writer::new(gating, stream_options, operations.buffer_len());
             for (index, Step { stream, op, remedy }) in steps.into_iter().enumerate() {
                 writer.step(stream, op, (index < careless_from).then_some(remedy));
             }
@@ -105,21 +130,24 @@ pub fn programs(gatings: &[Gating]) -> impl Strategy<Value = (Gating, Program)> 
     )
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step(operations: Operations) -> impl Strategy<Value = Step> {
     let remedy = select(&[Remedy::Omit, Remedy::Wait, Remedy::Wait, Remedy::Synchronize][..]);
-    (0..STREAMS, prop_oneof![4 => device_op(), 1 => host_op()], remedy).prop_map(|(stream, op, remedy)| Step {
-        stream,
-        op,
-        remedy,
-    })
+    let len = operations.buffer_len();
+    let op = match operations {
+        Operations::Format => prop_oneof![4 => device_op(len), 1 => host_op(len)].boxed(),
+        Operations::Extended => {
+            prop_oneof![2 => device_op(len), 1 => host_op(len), 7 => plan::plan().prop_map(Op::Work)].boxed()
+        }
+    };
+    (0..STREAMS, op, remedy).prop_map(|(stream, op, remedy)| Step { stream, op, remedy })
 }
 
-fn device_op() -> impl Strategy<Value = Op> {
-    let on_device = || span(0..DEVICE_BUFFERS);
+fn device_op(len: usize) -> impl Strategy<Value = Op> {
+    let on_device = || span(0..DEVICE_BUFFERS, len);
     prop_oneof![
         6 => (on_device(), value()).prop_map(|(to, value)| Op::Fill(to, value)),
-        4 => (on_device(), span(0..BUFFERS)).prop_map(|(from, to)| Op::Copy(from, to)),
-        3 => (span(0..BUFFERS), on_device()).prop_map(|(from, to)| Op::Copy(from, to)),
+        4 => (on_device(), span(0..BUFFERS, len)).prop_map(|(from, to)| Op::Copy(from, to)),
+        3 => (span(0..BUFFERS, len), on_device()).prop_map(|(from, to)| Op::Copy(from, to)),
         6 => (on_device(), on_device()).prop_map(|(from, to)| Op::Add(from, to)),
         1 => (0..DEVICE_BUFFERS).prop_map(Op::Alloc),
         2 => (0..300_u64).prop_map(Op::Delay),
@@ -130,8 +158,8 @@ fn device_op() -> impl Strategy<Value = Op> {
     ]
 }
 
-fn host_op() -> impl Strategy<Value = Op> {
-    let pinned = || span(DEVICE_BUFFERS..BUFFERS);
+fn host_op(len: usize) -> impl Strategy<Value = Op> {
+    let pinned = || span(DEVICE_BUFFERS..BUFFERS, len);
     let question = select(&[Question::Sync, Question::Poll, Question::Pending][..]);
     let subject = prop_oneof![2 => Just(Subject::Stream), 1 => (0..EVENTS).prop_map(Subject::Event)];
     prop_oneof![
@@ -146,9 +174,9 @@ fn host_op() -> impl Strategy<Value = Op> {
     ]
 }
 
-fn span(slots: std::ops::Range<usize>) -> impl Strategy<Value = Span> {
-    let len = prop_oneof![1 => Just(LEN), 3 => 0..=LEN];
-    (slots, 0..LEN, len).prop_map(|(slot, start, len)| Span { slot, start: start % (LEN - len + 1), len })
+fn span(slots: std::ops::Range<usize>, whole: usize) -> impl Strategy<Value = Span> + use<> {
+    let len = prop_oneof![1 => Just(whole), 3 => 0..=whole];
+    (slots, 0..whole, len).prop_map(move |(slot, start, len)| Span { slot, start: start % (whole - len + 1), len })
 }
 
 /// Large ones make `add` wrap.

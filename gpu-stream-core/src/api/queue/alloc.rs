@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::Queue;
 use crate::{
     api::Buffer,
-    backend::{Address, Backend},
+    backend::{Address, Backend, FirstContents},
     base::{Access, Error, OpName, Place, Refused, Result},
     engine::{Allocation, Block, Operation, Span, layout_of},
 };
@@ -29,7 +29,7 @@ impl<B: Backend> Queue<B> {
             core.submit(Operation { site, accesses: &[span.with_access(Access::Write)] }, fill).map(drop)
         };
         // SAFETY: the fill writes all of it.
-        unsafe { core.alloc_with(site, layout_of::<T>(len)?, zero) }.map(Buffer::whole)
+        unsafe { core.alloc_with(site, layout_of::<T>(len)?, FirstContents::Written, zero) }.map(Buffer::whole)
     }
 
     /// [`zeros`](Self::zeros) without the fill, for an output that is about to be written.
@@ -42,7 +42,9 @@ impl<B: Backend> Queue<B> {
         let (core, site) = (self.direct("an allocation")?, self.site(&OpName::Builtin("uninit")));
         // SAFETY: it counts as a write of all of it, and the caller vouches for the contents.
         unsafe {
-            core.alloc_with(site, layout_of::<T>(len)?, |span| core.submit_empty(site, span.into(), Access::Write))
+            core.alloc_with(site, layout_of::<T>(len)?, FirstContents::Any, |span| {
+                core.submit_empty(site, span.into(), Access::Write)
+            })
         }
         .map(Buffer::whole)
     }

@@ -7,8 +7,8 @@ mod staging_threads;
 
 use std::sync::{Arc, OnceLock, Weak, atomic::AtomicUsize};
 
-pub(crate) use staging_threads::HostCopy;
 use staging_threads::StagingThreads;
+pub(crate) use staging_threads::{HostCopy, RunningCopy};
 
 use super::{
     FunctionCore, LoadedKernel,

@@ -55,14 +55,14 @@ impl HostCopy {
     }
 }
 
-/// Copies that several threads take turns to draw from. Whoever makes one waits until `done` has reached the end.
-struct SharedCopies {
+/// The shares of one copy, which several threads draw from.
+struct SharedCopy {
     shares: Vec<HostCopy>,
     next: AtomicUsize,
     done: AtomicUsize,
 }
 
-impl SharedCopies {
+impl SharedCopy {
     fn work(&self) {
         while let Some(share) = self.shares.get(self.next.fetch_add(1, Ordering::Relaxed)) {
             // SAFETY: no other thread has drawn this share, and the memory is lent until all are done.
@@ -75,11 +75,26 @@ impl SharedCopies {
     fn help(self: Arc<Self>, others: usize) {
         for group in [others.div_ceil(2), others / 2] {
             if group > 0 && self.next.load(Ordering::Relaxed) < self.shares.len() {
-                let copies = self.clone();
-                rayon::spawn(move || copies.help(group - 1));
+                let copy = self.clone();
+                rayon::spawn(move || copy.help(group - 1));
             }
         }
         self.work();
+    }
+}
+
+/// A copy that has been started. Its drop takes part in it, and returns when it is done.
+#[must_use = "its drop waits for the copy"]
+pub(crate) struct RunningCopy(Option<Arc<SharedCopy>>);
+
+impl Drop for RunningCopy {
+    fn drop(&mut self) {
+        let Some(copy) = &self.0 else { return };
+        copy.work();
+        let backoff = Backoff::new(Idle::Sleep);
+        while copy.done.load(Ordering::Acquire) < copy.shares.len() {
+            backoff.pause();
+        }
     }
 }
 
@@ -104,36 +119,32 @@ impl StagingThreads {
         self.pool.lock().take()
     }
 
-    /// Returns when all of `copies` are done.
+    /// A small copy is done when this returns.
     ///
     /// # Safety
-    /// - As for [`HostCopy::run`], for all of them at once.
-    pub(crate) unsafe fn copy(&self, copies: &[HostCopy]) {
-        let bytes: usize = copies.iter().map(|copy| copy.from.1.bytes()).sum();
-        let helpers = (bytes / (SHARES_PER_THREAD * SHARE)).saturating_sub(1).min(self.cap);
+    /// - As for [`HostCopy::run`], until the result has been dropped.
+    pub(crate) unsafe fn start(&self, copy: HostCopy) -> RunningCopy {
+        let helpers = (copy.from.1.bytes() / (SHARES_PER_THREAD * SHARE)).saturating_sub(1).min(self.cap);
         if helpers == 0 {
             // SAFETY: the caller's duty.
-            return copies.iter().for_each(|copy| unsafe { copy.run() });
+            unsafe { copy.run() };
+            return RunningCopy(None);
         }
-        let shares = copies.iter().flat_map(|copy| copy.shares()).collect();
-        let copies = Arc::new(SharedCopies { shares, next: 0.into(), done: 0.into() });
-        self.call_helpers(copies.clone(), helpers);
-        copies.work();
-        let backoff = Backoff::new(Idle::Sleep);
-        while copies.done.load(Ordering::Acquire) < copies.shares.len() {
-            backoff.pause();
-        }
+        let copy = Arc::new(SharedCopy { shares: copy.shares().collect(), next: 0.into(), done: 0.into() });
+        let running = RunningCopy(Some(copy.clone()));
+        self.call_helpers(copy, helpers);
+        running
     }
 
     /// If no thread can be started, the caller does their share.
-    fn call_helpers(&self, copies: Arc<SharedCopies>, count: usize) {
+    fn call_helpers(&self, copy: Arc<SharedCopy>, count: usize) {
         let mut pool = self.pool.lock();
         if pool.is_none() {
             *pool =
                 ThreadPoolBuilder::new().num_threads(self.cap).thread_name(|_| "gpu-stream-copy".into()).build().ok();
         }
         if let Some(pool) = &*pool {
-            pool.spawn(move || copies.help(count - 1));
+            pool.spawn(move || copy.help(count - 1));
         }
     }
 }

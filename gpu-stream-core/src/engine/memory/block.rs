@@ -88,6 +88,10 @@ impl<B: Backend> Block<B> {
         block
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(crate) fn is_on_loan(&self) -> bool {
         self.loan.is_some()
     }
@@ -96,6 +100,11 @@ impl<B: Backend> Block<B> {
     pub(crate) fn count_as_dropped(&mut self) {
         self.heap.usage(self.place).dropped.fetch_add(self.bytes, Ordering::Relaxed);
         self.dropped = Some(DroppedBytes { heap: self.heap.clone(), place: self.place, bytes: self.bytes });
+    }
+
+    /// Undoes [`count_as_dropped`](Self::count_as_dropped).
+    pub(crate) fn count_as_wanted(&mut self) {
+        self.dropped = None;
     }
 
     /// Its device has faulted. That is the end of the block, but maybe not of the work on it.

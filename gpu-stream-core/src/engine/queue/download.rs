@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 
 use super::{
     Operation, QueueCore, WhenFull,
-    staging::{HostRows, MOST_IN_BATCH, SLOT},
+    staging::{HostRows, MOST_AT_ONCE, SLOT, slots_at_once},
 };
 use crate::{
-    backend::Backend,
+    backend::{Backend, FirstContents},
     base::{Access, Error, Piece, Result, Rows, Site},
     engine::{
         DeviceCore, copy_rows,
@@ -38,23 +38,32 @@ impl<B: Backend> DownloadSlot<B> {
     pub(crate) fn collect(self, device: Option<&DeviceCore<B>>, target: &mut [u8]) -> Result<()> {
         let rows = Rows::single(target.len());
         assert!(rows.locate(self.piece).0 + self.piece.bytes() <= target.len(), "the slot lies outside its target");
-        Self::collect_batch(&[self], device, HostRows::new(std::ptr::from_mut(target), rows.pitch, rows))
+        Self::collect_all([Ok(self)], device, HostRows::new(std::ptr::from_mut(target), rows.pitch, rows))
     }
 
     /// The caller has the `&mut` borrow of `target`, whose rows have all the slots' pieces.
-    fn collect_batch(batch: &[Self], device: Option<&DeviceCore<B>>, target: HostRows) -> Result<()> {
-        let (mut accesses, mut copies) = (ArrayVec::<_, MOST_IN_BATCH>::new(), ArrayVec::<_, MOST_IN_BATCH>::new());
-        for Self { block, op, piece } in batch {
-            op.synchronize()?;
-            let block = block.as_ref().expect("only drop takes the block");
-            accesses.push(block.host_access(0, piece.bytes(), Access::Read)?);
-            copies.push(target.copy_from_slot(*piece, block.address));
-        }
-        // SAFETY: finished copies wrote the blocks, to which nothing else refers, and the pieces are disjoint.
-        unsafe {
-            match device {
-                Some(device) => device.staging_threads.copy(&copies),
-                None => copies.iter().for_each(|copy| copy.run()),
+    fn collect_all(
+        slots: impl IntoIterator<Item = Result<Self>>,
+        device: Option<&DeviceCore<B>>,
+        target: HostRows,
+    ) -> Result<()> {
+        // Each is a copy, its access and its slot, which are dropped in that order.
+        let mut emptying = ArrayVec::<_, MOST_AT_ONCE>::new();
+        for slot in slots {
+            let slot = slot?;
+            slot.op.synchronize()?;
+            let block = slot.block.as_ref().expect("only drop takes the block");
+            let access = block.host_access(0, slot.piece.bytes(), Access::Read)?;
+            let copy = target.copy_from_slot(slot.piece, block.address);
+            // SAFETY: a finished copy wrote the block, to which nothing else refers, and the pieces are disjoint.
+            unsafe {
+                match device {
+                    Some(device) => emptying.push((device.staging_threads.start(copy), access, slot)),
+                    None => copy.run(),
+                }
+            }
+            if device.is_some_and(|device| emptying.len() == slots_at_once(device)) {
+                drop(emptying.remove(0));
             }
         }
         Ok(())
@@ -79,7 +88,8 @@ impl<B: Backend> QueueCore<B> {
     pub(crate) fn snapshot(&self, site: Site<'_>, source: Span2d<'_, B>) -> Result<Option<Arc<Allocation<B>>>> {
         let write = |span: Span<'_, B>| self.copy(site, source, span.in_rows(source.rows.packed()), WhenFull::Block);
         // SAFETY: the copy writes all of it.
-        match is_large(source).then(|| unsafe { self.alloc_with(site, (1, source.bytes()), write) }) {
+        let copy = || unsafe { self.alloc_with(site, (1, source.bytes()), FirstContents::Written, write) };
+        match is_large(source).then(copy) {
             None | Some(Err(Error::OutOfMemory { .. })) => Ok(None),
             Some(snapshot) => snapshot.map(Some),
         }
@@ -133,9 +143,8 @@ impl<B: Backend> QueueCore<B> {
     ) -> Result<()> {
         if !is_large(source) {
             let target = HostRows::new(std::ptr::from_mut(bytes), pitch, source.rows);
-            let mut slots = self.download_slots(site, source)?;
-            let mut batches = slots.make_contiguous().chunks(MOST_IN_BATCH);
-            return batches.try_for_each(|batch| DownloadSlot::collect_batch(batch, Some(self.device()), target));
+            let slots = self.download_slots(site, source)?.into_iter().map(Ok);
+            return DownloadSlot::collect_all(slots, Some(self.device()), target);
         }
         if let Some(snapshot) = self.snapshot(site, source)? {
             let snapshot = Span::whole(&snapshot).in_rows(source.rows.packed());
@@ -156,18 +165,14 @@ impl<B: Backend> QueueCore<B> {
         (bytes, pitch): (&mut [u8], usize),
     ) -> Result<()> {
         let target = HostRows::new(std::ptr::from_mut(bytes), pitch, source.rows);
-        let (mut pieces, mut arriving) = (source.rows.pieces(SLOT), Vec::new());
-        // The next batch is on its way while the last is emptied.
-        loop {
-            let mut next = Vec::new();
-            for piece in pieces.by_ref().take(self.slots_in_batch()) {
-                next.extend(self.download_pieces(site, (source, source.piece(piece)), &[piece])?);
+        let (mut pieces, mut arriving) = (source.rows.pieces(SLOT), VecDeque::new());
+        // Further slots are on their way while earlier ones are emptied.
+        let mut next_slot = || {
+            for piece in pieces.by_ref().take(slots_at_once(self.device()).div_ceil(2) + 1 - arriving.len()) {
+                arriving.extend(self.download_pieces(site, (source, source.piece(piece)), &[piece])?);
             }
-            DownloadSlot::collect_batch(&arriving, Some(self.device()), target)?;
-            if next.is_empty() {
-                return Ok(());
-            }
-            arriving = next;
-        }
+            Ok(arriving.pop_front())
+        };
+        DownloadSlot::collect_all(std::iter::from_fn(|| next_slot().transpose()), Some(self.device()), target)
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     backend::{Address, Backend},
     base::{Access, Piece, Result, Rows, Site},
     engine::{
-        HostCopy,
+        DeviceCore, HostCopy,
         memory::{Block, Span2d},
         timeline::DeferredFree,
     },
@@ -16,8 +16,8 @@ use crate::{
 
 /// Large enough to hide the cost of a submission, and small enough to let the device start early.
 pub(super) const SLOT: usize = 2 << 20;
-/// The staging threads get up to this many slots at a time.
-pub(super) const MOST_IN_BATCH: usize = 4;
+/// The staging threads work on up to this many slots of a transfer, so that none waits for the slowest at a slot's end.
+pub(super) const MOST_AT_ONCE: usize = 8;
 
 /// Rows of an ordinary slice. The transfer that has them also has the slice's borrow.
 #[derive(Clone, Copy)]
@@ -54,8 +54,8 @@ impl<B: Backend> QueueCore<B> {
         block.count_as_dropped();
         self.timeline.free_after(seq.unwrap_or(0), DeferredFree::OneQueue(block));
     }
+}
 
-    pub(super) fn slots_in_batch(&self) -> usize {
-        if self.device().staging_threads.cap == 0 { 1 } else { MOST_IN_BATCH }
-    }
+pub(super) fn slots_at_once<B: Backend>(device: &DeviceCore<B>) -> usize {
+    device.staging_threads.cap.saturating_add(1).min(MOST_AT_ONCE)
 }

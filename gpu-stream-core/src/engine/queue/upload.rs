@@ -4,14 +4,14 @@ use arrayvec::ArrayVec;
 
 use super::{
     Operation, QueueCore, WhenFull,
-    staging::{HostRows, MOST_IN_BATCH, SLOT},
+    staging::{HostRows, MOST_AT_ONCE, SLOT, slots_at_once},
 };
 use crate::{
-    backend::Backend,
+    backend::{Attempt, Backend, FirstContents},
     base::{Access, Error, Piece, Result, Site},
     engine::{
-        QueuePosition, copy_rows,
-        memory::{Block, Heap, Span, Span2d},
+        QueuePosition, RunningCopy, copy_rows,
+        memory::{Block, Heap, HostAccess, Span, Span2d},
     },
     sync::{Admission, Token},
 };
@@ -23,7 +23,11 @@ struct UploadSlot<'a, B: Backend> {
     room: Admission<'a, QueuePosition<B>>,
 }
 
-type Batch<'a, B> = ArrayVec<UploadSlot<'a, B>, MOST_IN_BATCH>;
+/// A slot that the host is copying into. The fields are dropped in this order, so the copy ends first.
+struct FillingSlot<'a, B: Backend> {
+    copy: (RunningCopy, HostAccess<B>),
+    slot: UploadSlot<'a, B>,
+}
 
 impl<B: Backend> QueueCore<B> {
     /// To every other operation it is one write. `bytes` has the target's rows, `pitch` apart.
@@ -42,7 +46,11 @@ impl<B: Backend> QueueCore<B> {
         }
         let packed = target.rows.packed();
         // SAFETY: the slots write all of it.
-        match unsafe { self.alloc_with(site, (1, packed.bytes()), |staged| in_slots(staged.in_rows(packed))) } {
+        match unsafe {
+            self.alloc_with(site, (1, packed.bytes()), FirstContents::Written, |staged| {
+                in_slots(staged.in_rows(packed))
+            })
+        } {
             Ok(staged) => self.copy_unbudgeted(site, Span::whole(&staged).in_rows(packed), target).map(drop),
             Err(Error::OutOfMemory { .. }) => in_one_slot(),
             Err(error) => Err(error),
@@ -57,37 +65,45 @@ impl<B: Backend> QueueCore<B> {
         target: Span2d<'_, B>,
         pieces: impl Iterator<Item = Piece>,
     ) -> Result<()> {
-        let mut pieces = pieces.peekable();
-        while let Some(piece) = pieces.next() {
-            let room = self.admit(&self.stream.staging, Heap::<B>::pinned_size(piece.bytes()))?;
-            let mut batch = Batch::new();
-            batch.push(UploadSlot { piece, block: self.device().pinned_block(piece.bytes())?, room });
-            while batch.len() < self.slots_in_batch()
-                && let Some(slot) = pieces.peek().and_then(|piece| self.further_slot(*piece))
-            {
-                batch.push(slot);
+        let (mut pieces, mut filling) = (pieces.peekable(), ArrayVec::<_, MOST_AT_ONCE>::new());
+        loop {
+            while let Some(&piece) = pieces.peek().filter(|_| filling.len() < slots_at_once(self.device())) {
+                let slot = if filling.is_empty() { Some(self.wait_for_slot(piece)?) } else { self.slot_at_hand(piece) };
+                let Some(slot) = slot else { break };
+                filling.push(self.start_filling(source, slot)?);
                 pieces.next();
             }
-            self.fill_slots(source, &batch)?;
-            batch.into_iter().try_for_each(|slot| self.submit_slot(site, slot, target))?;
+            let Some(FillingSlot { copy, slot }) = filling.pop_at(0) else { return Ok(()) };
+            drop(copy);
+            self.submit_slot(site, slot, target)?;
         }
-        Ok(())
     }
 
-    /// Only one that is at hand. Waiting for room or memory while holding other slots could deadlock with another upload.
-    fn further_slot(&self, piece: Piece) -> Option<UploadSlot<'_, B>> {
-        let room = self.stream.staging.try_admit(Heap::<B>::pinned_size(piece.bytes())).ok()?;
-        Some(UploadSlot { piece, block: self.device().heap.cached_pinned_block(piece.bytes())?, room })
+    fn wait_for_slot(&self, piece: Piece) -> Result<UploadSlot<'_, B>> {
+        let room = self.admit(&self.stream.staging, Heap::<B>::pinned_size(piece.bytes()))?;
+        Ok(UploadSlot { piece, block: self.device().pinned_block(piece.bytes())?, room })
     }
 
-    fn fill_slots(&self, source: HostRows, batch: &Batch<'_, B>) -> Result<()> {
-        let accesses = batch.iter().map(|slot| slot.block.host_access(0, slot.piece.bytes(), Access::Write));
-        let _accesses: ArrayVec<_, MOST_IN_BATCH> = accesses.collect::<Result<_>>()?;
-        let copies: ArrayVec<_, MOST_IN_BATCH> =
-            batch.iter().map(|slot| source.copy_to_slot(slot.piece, slot.block.address)).collect();
-        // SAFETY: the upload borrows the source. Each block is pinned, as large as its piece, and nobody else's.
-        unsafe { self.device().staging_threads.copy(&copies) };
-        Ok(())
+    /// Waiting for room or memory while holding other slots could deadlock with another upload.
+    fn slot_at_hand(&self, piece: Piece) -> Option<UploadSlot<'_, B>> {
+        let (device, size) = (self.device(), Heap::<B>::pinned_size(piece.bytes()));
+        let room = self.stream.staging.try_admit(size).ok()?;
+        let cached = || device.heap.cached_pinned_block(size);
+        let swept = || {
+            device.timelines.sweep_some();
+            cached()
+        };
+        // Pinning is slow, and pays only for a whole slot, which the next pieces use again.
+        let new = || (size == SLOT).then(|| device.heap.new_pinned_block(size, Attempt::First).ok()).flatten();
+        Some(UploadSlot { piece, block: cached().or_else(swept).or_else(new)?, room })
+    }
+
+    fn start_filling<'a>(&self, source: HostRows, slot: UploadSlot<'a, B>) -> Result<FillingSlot<'a, B>> {
+        let access = slot.block.host_access(0, slot.piece.bytes(), Access::Write)?;
+        // SAFETY: the upload borrows the source until it has dropped the result. The block is pinned, as large as its
+        // piece, and nobody else's.
+        let copy = unsafe { self.device().staging_threads.start(source.copy_to_slot(slot.piece, slot.block.address)) };
+        Ok(FillingSlot { copy: (copy, access), slot })
     }
 
     fn submit_slot(&self, site: Site<'_>, slot: UploadSlot<'_, B>, target: Span2d<'_, B>) -> Result<()> {

@@ -8,6 +8,9 @@ use crate::{
     engine::memory::{Block, DroppedBytes},
 };
 
+/// An allocation looks for its size among this many dropped blocks.
+const RECENT: usize = 16;
+
 /// Memory whose buffer is gone, kept until an operation has finished.
 pub(crate) enum DeferredFree<B: Backend> {
     /// This queue follows every access to it.
@@ -84,6 +87,16 @@ impl<B: Backend> DeferredFrees<B> {
 
     pub(super) fn pop_stream_ordered(&mut self) -> Option<(u64, DeferredFree<B>)> {
         self.stream_ordered.pop_front()
+    }
+
+    /// Takes out a block of exactly `bytes`, from among the last that this queue could free in its order.
+    pub(super) fn take_recent(&mut self, bytes: usize) -> Option<Block<B>> {
+        let fits = |(_, memory): &(u64, DeferredFree<B>)| memory.block().is_some_and(|block| block.bytes() == bytes);
+        let age = self.stream_ordered.iter().rev().take(RECENT).position(fits)?;
+        match self.stream_ordered.remove(self.stream_ordered.len() - 1 - age)? {
+            (_, DeferredFree::OneQueue(block)) => Some(block),
+            _ => unreachable!("`insert` puts no other kind on that list"),
+        }
     }
 
     /// An allocation of `bytes` on this queue takes up that much of what was freed on it.

@@ -26,6 +26,7 @@ use crate::{
         Error, Place, Result, StreamKind, bookkeeping,
         locks::{SpinGuard, SpinLock, thread},
     },
+    engine::memory::Block,
     order::{Frontier, HasFrontier},
     sync::TokenList,
     traits::Event,
@@ -257,6 +258,13 @@ impl<B: Backend> Timeline<B> {
         }
         in_flight.frees.insert(seq, memory);
         self.ask_for_sweep(in_flight);
+    }
+
+    /// A dropped block of `bytes` that this queue follows every access to, so that its next work can use it.
+    pub(crate) fn recycle(&self, bytes: usize) -> Option<Block<B>> {
+        let mut block = self.in_flight.lock().frees.take_recent(bytes)?;
+        block.count_as_wanted();
+        Some(block)
     }
 
     /// Frees what it can in `stream`'s order, for an allocation of `bytes` there to reuse at once.

@@ -1,21 +1,27 @@
 //! Turns steps into statements, with the models at hand to know values, hazards and stalls.
 
+mod work;
+
 use std::collections::BTreeSet;
 
 use gpu_stream::{Place, StreamKind};
 
-use super::{BUFFERS, DEVICE_BUFFERS, EVENTS, GATES, Gating, LEN, Op, Question, Remedy, STREAMS, Span, Subject};
+use super::{BUFFERS, DEVICE_BUFFERS, EVENTS, GATES, Gating, Op, Question, Remedy, STREAMS, Span, Subject};
 use crate::litmus::{
-    Action, HostAction, Line, Name, Program, Slice, Statement, Target,
+    Action, HostAction, Name, Slice, Statement, Target,
     model::{Order, Values},
     program::DEFAULT,
+    region::Region,
+    script::{Instruction, Script},
 };
 
 pub(super) struct Writer {
     gating: Gating,
     /// Two bits for each stream slot but the default one: blocking, and urgent.
     stream_options: u8,
-    lines: Vec<Line>,
+    /// The elements in each buffer.
+    len: usize,
+    lines: Vec<(usize, Instruction)>,
     order: Order,
     values: Values,
     streams: [Option<Name>; STREAMS],
@@ -23,13 +29,16 @@ pub(super) struct Writer {
     /// Only shut ones.
     gates: [Option<Name>; GATES],
     buffers: [Option<Name>; BUFFERS],
+    /// The latest region in each slot, which the next may be placed by.
+    previous_regions: [Option<Region>; BUFFERS],
 }
 
 impl Writer {
-    pub(super) fn new(gating: Gating, stream_options: u8) -> Self {
+    pub(super) fn new(gating: Gating, stream_options: u8, len: usize) -> Self {
         let mut writer = Self {
             gating,
             stream_options,
+            len,
             lines: Vec::new(),
             order: Order::default(),
             values: Values::default(),
@@ -37,6 +46,7 @@ impl Writer {
             events: Default::default(),
             gates: Default::default(),
             buffers: Default::default(),
+            previous_regions: Default::default(),
         };
         // `device` blocks the host, which a frozen program does only before the first hold.
         if gating == Gating::Frozen {
@@ -47,15 +57,25 @@ impl Writer {
 
     /// Without a remedy, the step may race.
     pub(super) fn step(&mut self, stream: usize, op: Op, remedy: Option<Remedy>) {
-        let Some(statement) = self.statement(stream, op) else { return };
-        let hazards = self.order.hazards(&statement);
+        let instruction = match op {
+            Op::Work(plan) => self.work(stream, plan, remedy).map(|work| Instruction::Work(self.stream(stream), work)),
+            op => self.statement(stream, op).map(Instruction::from),
+        };
+        if let Some(instruction) = instruction {
+            self.push_with(instruction, remedy);
+        }
+    }
+
+    /// Appends an instruction after the remedy for its hazards, or leaves it out.
+    fn push_with(&mut self, instruction: Instruction, remedy: Option<Remedy>) {
+        let hazards = self.order.hazards(&instruction);
         let producers: BTreeSet<_> = hazards.iter().map(|hazard| hazard.stream.clone()).collect();
         let are_alive = producers.iter().all(|producer| self.streams.contains(&Some(producer.clone())));
         let may_block = self.gating != Gating::Frozen;
-        match (remedy, &statement) {
+        match (remedy, instruction.stream()) {
             _ if producers.is_empty() => {}
-            (None, Statement::On(..)) => {}
-            (Some(Remedy::Wait), Statement::On(stream, _)) if are_alive => {
+            (None, Some(_)) => {}
+            (Some(Remedy::Wait), Some(stream)) if are_alive => {
                 self.push(Statement::On(stream.clone(), Action::After(producers.into_iter().collect())));
             }
             _ if !may_block => return,
@@ -64,29 +84,30 @@ impl Writer {
             _ if are_alive => producers.into_iter().for_each(|name| self.host(HostAction::Sync(Target::Stream(name)))),
             _ => self.host(HostAction::SyncAll),
         }
-        self.push(statement);
+        self.push(instruction);
     }
 
     /// Ends the program by checking every element of every live buffer.
-    pub(super) fn finish(mut self) -> Program {
+    pub(super) fn finish(mut self) -> Script {
+        let len = self.len;
         self.host(HostAction::SyncAll);
         for (slot, name) in self.buffers.clone().into_iter().enumerate() {
             let Some(mut buffer) = name else { continue };
             if slot < DEVICE_BUFFERS {
-                let copy = self.declare("p", |name| Statement::Buffer { name, place: Place::Pinned, len: LEN });
-                let [from, to] = [buffer, copy.clone()].map(|buffer| Slice { buffer, range: 0..LEN });
+                let copy = self.declare("p", |name| Statement::Buffer { name, place: Place::Pinned, len });
+                let [from, to] = [buffer, copy.clone()].map(|buffer| Slice { buffer, range: 0..len });
                 self.push(Statement::On(DEFAULT.into(), Action::Copy { from, to }));
                 self.host(HostAction::Sync(Target::Stream(DEFAULT.into())));
                 buffer = copy;
             }
-            let mut rest = Slice { buffer, range: 0..LEN };
+            let mut rest = Slice { buffer, range: 0..len };
             while !rest.range.is_empty() {
                 let (run, value) = self.first_run(rest.clone());
                 rest.range.start = run.range.end;
                 self.host(HostAction::Expect(run, value));
             }
         }
-        Program(self.lines.into())
+        Script(self.lines.into())
     }
 
     /// Declares what the step needs. Gives `None` for a step that makes no sense here.
@@ -122,7 +143,7 @@ impl Writer {
                     Subject::Event(slot) => Target::Event(self.event(slot)),
                 };
                 let pending = HostAction::Pending(target.clone());
-                let is_stalled = !self.order.gates_before(&Statement::Host(pending.clone())).is_empty();
+                let is_stalled = !self.order.gates_before(&Statement::Host(pending.clone()).into()).is_empty();
                 Some(match question {
                     Question::Pending if is_stalled => pending,
                     Question::Poll => HostAction::Poll(target),
@@ -142,18 +163,19 @@ impl Writer {
         }
     }
 
-    /// Appends a statement, after opening the gates that it would be stuck at.
-    fn push(&mut self, statement: Statement) {
-        if !matches!(statement, Statement::Host(HostAction::Pending(_))) {
-            for gate in self.order.gates_before(&statement) {
+    /// Appends an instruction, after opening the gates that it would be stuck at.
+    fn push(&mut self, instruction: impl Into<Instruction>) {
+        let instruction = instruction.into();
+        if !matches!(instruction.on_host(), Some(HostAction::Pending(_))) {
+            for gate in self.order.gates_before(&instruction) {
                 self.gates.iter_mut().for_each(|slot| drop(slot.take_if(|name| *name == gate)));
                 self.host(HostAction::Open(gate));
             }
         }
-        let line = Line { number: self.lines.len() + 1, statement };
-        self.order.apply(&line);
-        self.values.apply(&line.statement);
-        self.lines.push(line);
+        let number = self.lines.len() + 1;
+        self.order.apply(number, &instruction);
+        self.values.apply(&instruction);
+        self.lines.push((number, instruction));
     }
 
     fn host(&mut self, action: HostAction) {
@@ -161,7 +183,7 @@ impl Writer {
     }
 
     /// A name ends in the number of the line that declares it.
-    fn declare(&mut self, prefix: &str, declaration: impl FnOnce(Name) -> Statement) -> Name {
+    fn declare<I: Into<Instruction>>(&mut self, prefix: &str, declaration: impl FnOnce(Name) -> I) -> Name {
         let name = Name::from(format!("{prefix}{}", self.lines.len() + 1));
         self.push(declaration(name.clone()));
         name
@@ -197,28 +219,39 @@ impl Writer {
 
     fn declare_buffer(&mut self, slot: usize) {
         let (prefix, place) = if slot < DEVICE_BUFFERS { ("x", Place::Device) } else { ("p", Place::Pinned) };
-        let buffer = self.declare(prefix, |name| Statement::Buffer { name, place, len: LEN });
+        let len = self.len;
+        let buffer = self.declare(prefix, |name| Statement::Buffer { name, place, len });
         // So that an upload has something to show. The first element shows that the buffer came zeroed.
         if place == Place::Pinned {
-            self.host(HostAction::Fill(Slice { buffer: buffer.clone(), range: 1..LEN }, 1000 * slot as u32));
+            self.host(HostAction::Fill(Slice { buffer: buffer.clone(), range: 1..len }, 1000 * slot as u32));
         }
         self.buffers[slot] = Some(buffer);
     }
 
-    /// Replaces the slot's buffer, so that the new one may get the old one's memory.
     fn alloc(&mut self, slot: usize, stream: usize) {
-        self.buffers[slot].take().into_iter().for_each(|old| self.host(HostAction::Drop(old)));
-        let stream = self.stream(stream);
-        self.buffers[slot] = Some(self.declare("x", |name| Statement::On(stream, Action::Alloc { name, len: LEN })));
+        self.alloc_with(slot, stream, |stream, name, len| Statement::On(stream, Action::Alloc { name, len }).into());
     }
 
-    fn slice(&mut self, Span { slot, start, len }: Span, stream: usize) -> Slice {
+    /// Replaces the slot's buffer, so that the new one may get the old one's memory.
+    ///
+    /// `declaration` gets the stream, and the buffer's name and length.
+    fn alloc_with(&mut self, slot: usize, stream: usize, declaration: impl FnOnce(Name, Name, usize) -> Instruction) {
+        self.buffers[slot].take().into_iter().for_each(|old| self.host(HostAction::Drop(old)));
+        let (stream, len) = (self.stream(stream), self.len);
+        self.buffers[slot] = Some(self.declare("x", |name| declaration(stream, name, len)));
+    }
+
+    fn buffer(&mut self, slot: usize, stream: usize) -> Name {
         match self.buffers[slot] {
             None if slot < DEVICE_BUFFERS && self.gating == Gating::Frozen => self.alloc(slot, stream),
             None => self.declare_buffer(slot),
             Some(_) => {}
         }
-        Slice { buffer: self.buffers[slot].clone().expect("the slot was filled above"), range: start..start + len }
+        self.buffers[slot].clone().expect("the slot was filled above")
+    }
+
+    fn slice(&mut self, Span { slot, start, len }: Span, stream: usize) -> Slice {
+        Slice { buffer: self.buffer(slot, stream), range: start..start + len }
     }
 
     fn slices(&mut self, from: Span, to: Span, stream: usize) -> Option<(Slice, Slice)> {

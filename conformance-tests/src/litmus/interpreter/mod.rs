@@ -1,5 +1,9 @@
 //! Each statement as calls of the library's public API.
 
+mod foreign;
+mod views;
+mod work;
+
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -12,7 +16,7 @@ use gpu_stream::{
     stream_sync,
 };
 
-use super::{Action, HostAction, Line, Name, Slice, Statement, Target, program::DEFAULT, runner::Watch};
+use super::{Action, HostAction, Name, Statement, Target, program::DEFAULT, runner::Watch, script::Instruction};
 use crate::kernels::{AddBodies, Kernels};
 
 /// `pending` asks for this long, and at least this often: a loaded machine may run no other thread meanwhile.
@@ -47,6 +51,12 @@ enum Memory<B: Backend> {
     Pinned(Pinned<B, u32>),
 }
 
+impl<B: Backend> Memory<B> {
+    fn place(&self) -> Place {
+        if matches!(self, Self::Device(_)) { Place::Device } else { Place::Pinned }
+    }
+}
+
 /// The program's live objects. A [`Program`](super::Program) names only those, each as what it is.
 pub(super) struct Interpreter<B: Backend> {
     streams: HashMap<Name, Queue<B>>,
@@ -64,18 +74,18 @@ pub(super) struct Interpreter<B: Backend> {
 struct Buffers<B: Backend>(HashMap<Name, Memory<B>>);
 
 impl<B: Backend> Buffers<B> {
-    fn on_device(&mut self, slice: &Slice) -> &mut Buffer<B, u32> {
-        let Some(Memory::Device(buffer)) = self.0.get_mut(&slice.buffer) else { unreachable!("{slice} was checked") };
+    fn on_device(&mut self, name: &Name) -> &mut Buffer<B, u32> {
+        let Some(Memory::Device(buffer)) = self.0.get_mut(name) else { unreachable!("{name} was checked") };
         buffer
     }
 
-    fn pinned(&mut self, slice: &Slice) -> &mut Pinned<B, u32> {
-        let Some(Memory::Pinned(buffer)) = self.0.get_mut(&slice.buffer) else { unreachable!("{slice} was checked") };
+    fn pinned(&mut self, name: &Name) -> &mut Pinned<B, u32> {
+        let Some(Memory::Pinned(buffer)) = self.0.get_mut(name) else { unreachable!("{name} was checked") };
         buffer
     }
 
-    fn pair(&mut self, from: &Slice, to: &Slice) -> [&mut Memory<B>; 2] {
-        self.0.get_disjoint_mut([&from.buffer, &to.buffer]).map(|buffer| buffer.expect("the names were checked"))
+    fn pair(&mut self, from: &Name, to: &Name) -> [&mut Memory<B>; 2] {
+        self.0.get_disjoint_mut([from, to]).map(|buffer| buffer.expect("the names were checked"))
     }
 }
 
@@ -98,8 +108,20 @@ impl<B: Backend> Interpreter<B> {
         &self.device
     }
 
-    pub(super) fn execute(&mut self, line: &Line) -> Result<(), Stop> {
-        match &line.statement {
+    pub(super) fn execute(&mut self, line: usize, instruction: &Instruction) -> Result<(), Stop> {
+        match instruction {
+            Instruction::Statement(statement) => self.execute_statement(line, statement),
+            Instruction::Work(stream, work) => self.buffers.submit(&self.labelled(stream, line), work),
+        }
+    }
+
+    /// The label is how a later race names the line.
+    fn labelled(&self, stream: &Name, line: usize) -> Queue<B> {
+        self.streams[stream].labelled(&line.to_string())
+    }
+
+    fn execute_statement(&mut self, line: usize, statement: &Statement) -> Result<(), Stop> {
+        match statement {
             Statement::Stream { name, kind, priority } => {
                 let priority = priority.map_or_else(Priority::default, Priority::Absolute);
                 let queue = self.device.queue(StreamOptions::new(&**name).kind(*kind).priority(priority))?;
@@ -120,10 +142,7 @@ impl<B: Backend> Interpreter<B> {
                 self.buffers.0.insert(name.clone(), Memory::Device(self.private.zeros(*len)?.named(&**name)));
                 self.private.synchronize()?;
             }
-            // The label is how a later race names this line.
-            Statement::On(stream, action) => {
-                self.submit(&self.streams[stream].labelled(&line.number.to_string()), action)?;
-            }
+            Statement::On(stream, action) => self.submit(&self.labelled(stream, line), action)?,
             Statement::Host(action) => self.on_host(action)?,
         }
         Ok(())
@@ -135,10 +154,12 @@ impl<B: Backend> Interpreter<B> {
                 self.buffers.0.insert(name.clone(), Memory::Device(queue.zeros(*len)?.named(&**name)));
                 Ok(())
             }
-            Action::Fill(to, value) => queue.fill(self.buffers.on_device(to).slice_mut(to.range.clone())?, *value),
+            Action::Fill(to, value) => {
+                queue.fill(self.buffers.on_device(&to.buffer).slice_mut(to.range.clone())?, *value)
+            }
             Action::Copy { from, to } => {
                 let (read, written) = (from.range.clone(), to.range.clone());
-                match self.buffers.pair(from, to) {
+                match self.buffers.pair(&from.buffer, &to.buffer) {
                     [Memory::Device(from), Memory::Device(to)] => queue.copy(from.slice(read)?, to.slice_mut(written)?),
                     [Memory::Device(from), Memory::Pinned(to)] => queue.copy(from.slice(read)?, to.slice_mut(written)?),
                     [Memory::Pinned(from), Memory::Device(to)] => queue.copy(from.slice(read)?, to.slice_mut(written)?),
@@ -146,7 +167,8 @@ impl<B: Backend> Interpreter<B> {
                 }
             }
             Action::Add { from, to } => {
-                let [Memory::Device(source), Memory::Device(target)] = self.buffers.pair(from, to) else {
+                let [Memory::Device(source), Memory::Device(target)] = self.buffers.pair(&from.buffer, &to.buffer)
+                else {
                     unreachable!("`{action}` was checked")
                 };
                 self.kernels.add(queue, source.slice(from.range.clone())?, target.slice_mut(to.range.clone())?)
@@ -179,9 +201,11 @@ impl<B: Backend> Interpreter<B> {
                     return Err(Stop::Wrong(format!("{target} is done")));
                 }
             }
-            HostAction::Fill(to, value) => self.buffers.pinned(to).slice_mut(to.range.clone())?.write()?.fill(*value),
+            HostAction::Fill(to, value) => {
+                self.buffers.pinned(&to.buffer).slice_mut(to.range.clone())?.write()?.fill(*value)
+            }
             HostAction::Expect(from, value) => {
-                let elements = self.buffers.pinned(from).slice(from.range.clone())?.read()?;
+                let elements = self.buffers.pinned(&from.buffer).slice(from.range.clone())?.read()?;
                 if let Some((index, found)) = from.range.clone().zip(&*elements).find(|(_, found)| *found != value) {
                     return Err(Stop::Wrong(format!("{}[{index}] is {found}, not {value}", from.buffer)));
                 }
