@@ -97,17 +97,16 @@ fn launches_on_one_queue() {
 }
 
 #[test]
-fn launches_with_a_run_time_list() {
-    in_both_modes(|Fixture { device, queue, weights, .. }, [x, mut y, pool]| {
-        let function = device.load(&KernelDef::<RawArgs>::new("empty", |_, _| {}))?;
-        allocations_once_warm(|| {
-            let passed = Args::new().scalar(LEN).scalar([1_u32; 5]).null().read(&weights).read(&x).write(&mut y);
-            // SAFETY: it touches nothing.
-            unsafe {
-                queue.launch_with(&function, Grid::linear(LEN), passed.declare(pool.slice(8..16)?, Access::Write))
-            }
-        })
-    });
+fn a_launch_with_a_run_time_list_allocates_only_the_list() -> Result<()> {
+    let (Fixture { device, queue, weights, .. }, [x, mut y, pool]) = Fixture::new(Waits::Strict)?;
+    let function = device.load(&KernelDef::<RawArgs>::new("empty", |_, _| {}))?;
+    let allocations = allocations_once_warm(|| {
+        let passed = Args::new().scalar(LEN).scalar([1_u32; 5]).null().read(&weights).read(&x).write(&mut y);
+        // SAFETY: it touches nothing.
+        unsafe { queue.launch_with(&function, Grid::linear(LEN), passed.declare(pool.slice(8..16)?, Access::Write)) }
+    })?;
+    assert_eq!(allocations, MEASURED);
+    Ok(())
 }
 
 #[test]

@@ -77,7 +77,10 @@ impl Header {
 /// # gpu_stream::Result::<()>::Ok(())
 /// ```
 #[must_use = "each call gives a longer list"]
-pub struct Args<'a, B: Backend> {
+pub struct Args<'a, B: Backend>(pub(super) Box<List<'a, B>>);
+
+/// It is boxed, as one allocation costs less than moving it through each call.
+pub(super) struct List<'a, B: Backend> {
     pub(super) words: SmallVec<[u64; 32]>,
     pub(super) slots: SmallVec<[ArgumentSlot; 16]>,
     pub(super) accesses: SmallVec<[BufferAccess<'a, B>; 6]>,
@@ -89,7 +92,7 @@ impl<'a, B: Backend> Args<'a, B> {
     /// An empty list.
     #[inline]
     pub fn new() -> Self {
-        Self { words: SmallVec::new(), slots: SmallVec::new(), accesses: SmallVec::new(), bytes: 0 }
+        Self(Box::new(List { words: SmallVec::new(), slots: SmallVec::new(), accesses: SmallVec::new(), bytes: 0 }))
     }
 
     /// Passes a number, a struct or an [`Address`](crate::backend::Address) by value. Memory that it points to must be
@@ -138,7 +141,7 @@ impl<'a, B: Backend> Args<'a, B> {
     #[inline]
     pub fn declare(mut self, memory: impl Readable<'a, B>, access: Access) -> Self {
         if let Some(memory) = memory.bytes() {
-            self.accesses.push(memory.span.with_access(access));
+            self.0.accesses.push(memory.span.with_access(access));
         }
         self
     }
@@ -148,30 +151,30 @@ impl<'a, B: Backend> Args<'a, B> {
         let Some(span) = memory.bytes().map(|memory| memory.span) else { return self.null() };
         let (hull, pitch) = (span.hull(), if span.rows.height > 1 { span.rows.pitch } else { 0 });
         self.push(Header::Memory { pitch }, [hull.address().0, hull.bytes as u64].into_iter());
-        self.accesses.push(span.with_access(access));
+        self.0.accesses.push(span.with_access(access));
         self
     }
 
     #[inline(always)]
     fn push(&mut self, header: Header, words: impl Iterator<Item = u64>) {
-        self.bytes = self.bytes.saturating_add(header.bytes());
-        if self.bytes <= MOST_BYTES {
-            self.words.push(header.pack());
-            self.slots.push(ArgumentSlot { word: self.words.len() as u32, bytes: header.bytes() as u32 });
-            words.for_each(|word| self.words.push(word));
+        self.0.bytes = self.0.bytes.saturating_add(header.bytes());
+        if self.0.bytes <= MOST_BYTES {
+            self.0.words.push(header.pack());
+            self.0.slots.push(ArgumentSlot { word: self.0.words.len() as u32, bytes: header.bytes() as u32 });
+            words.for_each(|word| self.0.words.push(word));
         }
     }
 
     /// Refuses a list that nothing on `device` can take.
     #[inline]
     pub(super) fn check(&self, device: &DeviceCore<B>) -> Result<()> {
-        if self.bytes > MOST_BYTES {
+        if self.0.bytes > MOST_BYTES {
             return Err(Error::BadLayout(LayoutProblem::TooManyParameterBytes));
         }
-        if self.slots.iter().any(|slot| slot.bytes == 0) {
+        if self.0.slots.iter().any(|slot| slot.bytes == 0) {
             return Err(Error::BadLayout(LayoutProblem::ZeroSized));
         }
-        self.accesses.iter().try_for_each(|access| device.owns(&access.allocation.device, "buffer"))
+        self.0.accesses.iter().try_for_each(|access| device.owns(&access.allocation.device, "buffer"))
     }
 }
 
@@ -183,7 +186,7 @@ impl<B: Backend> Default for Args<'_, B> {
 
 impl<B: Backend> fmt::Debug for Args<'_, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sizes: Vec<_> = self.slots.iter().map(|slot| slot.bytes).collect();
-        f.debug_struct("Args").field("sizes", &sizes).field("accesses", &self.accesses.len()).finish()
+        let sizes: Vec<_> = self.0.slots.iter().map(|slot| slot.bytes).collect();
+        f.debug_struct("Args").field("sizes", &sizes).field("accesses", &self.0.accesses.len()).finish()
     }
 }

@@ -110,7 +110,7 @@ impl<B: Backend> Queue<B> {
     pub unsafe fn submit_foreign_with(&self, work: Foreign<'_, RawArgs>, arguments: Args<'_, B>) -> Result<()> {
         arguments.check(self.device_core())?;
         // SAFETY: the caller's duty.
-        unsafe { self.submit_packed(work, &arguments.words, &arguments.accesses) }
+        unsafe { self.submit_packed(work, &arguments.0.words, &arguments.0.accesses) }
     }
 
     /// # Safety

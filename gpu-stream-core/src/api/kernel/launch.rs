@@ -70,10 +70,10 @@ impl<B: Backend> Queue<B> {
     pub unsafe fn launch_with(&self, function: &Function<B>, grid: Grid, arguments: Args<'_, B>) -> Result<()> {
         function.check_grid(self.device_core(), &grid)?;
         arguments.check(self.device_core())?;
-        function.check_parameters(&arguments.slots)?;
-        let words = ArgumentWords { words: &arguments.words, slots: &arguments.slots };
+        function.check_parameters(&arguments.0.slots)?;
+        let words = ArgumentWords { words: &arguments.0.words, slots: &arguments.0.slots };
         // SAFETY: the caller's duty.
-        unsafe { self.submit_launch(function, grid, words, &arguments.accesses) }
+        unsafe { self.submit_launch(function, grid, words, &arguments.0.accesses) }
     }
 
     /// # Safety
