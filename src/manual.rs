@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme "../README.md"
     guide "../docs/guide.md"
+    modules "../docs/modules.md"
     porting "../docs/porting.md"
     testing "../docs/testing.md"
     #[cfg(feature = "cuda")] interop "../docs/interop.md"

@@ -3,6 +3,7 @@
 use super::support::*;
 
 register! {
+    m1_the_next_buffer_spoils_no_work_on_a_dropped_one;
     m1_a_dropped_buffer_lives_until_its_work_is_done;
     m1_a_dropped_buffer_lives_until_its_readers_on_all_queues_are_done;
     m1_dropped_pinned_memory_is_not_reused_under_a_copy;
@@ -127,5 +128,21 @@ fn m1_work_outlives_every_handle_to_its_device<B: Backend>(rig: &Rig<B>) -> Verd
     assert_eq!(*host.read()?, [2, 3, 4, 5]);
     // Nobody can join the thread that now tears the device down, and on CUDA it would block at the next law's gates.
     std::thread::sleep(std::time::Duration::from_millis(100));
+    Ok(())
+}
+
+/// One of the same size may get the very memory, with no free between.
+fn m1_the_next_buffer_spoils_no_work_on_a_dropped_one<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let [owner, other] = rig.queues(["owner", "other"])?;
+    for (reader, len) in [(&owner, 4), (&other, 4), (&owner, 400)] {
+        let (dropped, [mut copy]) = (owner.upload(&[1, 2, 3, 4])?, ready(rig)?);
+        let gate = rig.hold(reader)?;
+        reader.copy(&dropped, &mut copy)?;
+        drop(dropped);
+        let next = owner.zeros::<u32>(len)?;
+        rig.settle()?;
+        gate.open();
+        assert_eq!((fetch(reader, &copy)?, fetch(&other, &next)?), (vec![1, 2, 3, 4], vec![0; len]));
+    }
     Ok(())
 }

@@ -104,7 +104,7 @@ fn tile(slots: Range<usize>) -> impl Strategy<Value = Tile> {
     const PITCHES: &[usize] = &[16, 16, 16, 8, 24, 32, 12, 7];
     let anchor = (0..2 * BYTES).prop_map(|draw| match draw.checked_sub(BYTES) {
         None => Anchor::Byte(draw),
-        Some(rest) => [Anchor::Beside, Anchor::Beside, Anchor::LastByte, Anchor::Behind][rest % 4],
+        Some(rest) => [Anchor::Beside, Anchor::Beside, Anchor::LastByte, Anchor::LastByte, Anchor::Behind][rest % 5],
     });
     (slots, select(ELEMENTS), anchor, select(SIDES), select(SIDES), select(PITCHES))
         .prop_map(|(slot, element, anchor, width, height, pitch)| Tile { slot, element, anchor, width, height, pitch })

@@ -4,14 +4,16 @@
 //! only copy, and never wait for the device, so one queue's stalled upload holds up no other's.
 
 use std::{
+    cell::Cell,
     num::NonZeroUsize,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
+    time::{Duration, Instant},
 };
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::{
     backend::Address,
@@ -24,6 +26,8 @@ const MOST_THREADS: usize = 12;
 const SHARE: usize = 128 << 10;
 /// Waking a thread pays only if it has this many shares to copy.
 const SHARES_PER_THREAD: usize = 2;
+/// In a run of uploads the next comes within this time. To sleep and be woken for it would take as long as its copy.
+const STAY_AWAKE: Duration = Duration::from_micros(200);
 
 /// A copy within host memory. Each side has its first byte and its rows, which are equally wide and high.
 #[derive(Clone, Copy)]
@@ -80,7 +84,24 @@ impl SharedCopy {
             }
         }
         self.work();
+        stay_awake();
     }
+}
+
+/// Runs the pool's jobs until none has come for [`STAY_AWAKE`]. Those jobs do not stay awake in turn.
+fn stay_awake() {
+    thread_local!(static IS_AWAKE: Cell<bool> = const { Cell::new(false) });
+    if IS_AWAKE.replace(true) {
+        return;
+    }
+    let mut last_job = Instant::now();
+    while last_job.elapsed() < STAY_AWAKE {
+        match rayon::yield_now() {
+            Some(Yield::Executed) => last_job = Instant::now(),
+            _ => std::thread::yield_now(),
+        }
+    }
+    IS_AWAKE.set(false);
 }
 
 /// A copy that has been started. Its drop takes part in it, and returns when it is done.
