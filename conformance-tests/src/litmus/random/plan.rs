@@ -98,7 +98,7 @@ fn on_device() -> impl Strategy<Value = Tile> {
 }
 
 fn tile(slots: Range<usize>) -> impl Strategy<Value = Tile> {
-    const ELEMENTS: &[usize] = &[1, 1, 2, 2, 4, 4, 8];
+    const ELEMENTS: &[usize] = &[1, 1, 1, 2, 2, 4, 4, 8];
     const SIDES: &[usize] = &[1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 7, 0];
     // Some are multiples of others, and some are not.
     const PITCHES: &[usize] = &[16, 16, 16, 8, 24, 32, 12, 7];

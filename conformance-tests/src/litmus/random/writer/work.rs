@@ -100,11 +100,7 @@ impl Writer {
                 width = width.min(((previous.pitch - previous.width) * previous.element / element).max(1));
                 (previous.first_row().end * previous.element).next_multiple_of(element)
             }
-            (Anchor::LastByte, Some((_, last))) => {
-                // Little room is left there, and a second row should fit.
-                pitch /= 2;
-                last
-            }
+            (Anchor::LastByte, Some((_, last))) => last,
             (Anchor::Behind, Some((_, last))) => (last + 1).next_multiple_of(element),
         };
         let start = first_byte % BYTES / element;
