@@ -245,7 +245,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn runs_gpu_body(&self, code: &KernelCode) -> bool {
-        !code.has_host_body()
+        !code.has_host_body() || self.device.skips_kernel_bodies
     }
 
     fn load_module(&self, _code: &GpuCode, kernel: &str) -> Result<Box<dyn LoadedModule<Self>>> {

@@ -28,7 +28,7 @@ pub trait CudarcDevice: sealed::Sealed {
     /// cust. Null is the legacy default stream.
     ///
     /// The stream is never destroyed here. `owner` is dropped some time after the queue, at the latest by
-    /// [`Device::trim`] or with the device. That may be inside any call, so its drop may not use this library.
+    /// [`Device::trim`] or with the device; for the default stream, which needs none, at once. That may be inside any call, so its drop may not use this library.
     ///
     /// # Safety
     /// - `stream` stays valid while `owner` lives, and no clone of [`CudaStream::cudarc`] is used after that.

@@ -10,6 +10,7 @@ register! {
     t4_an_asynchronous_upload_gives_its_values_to_any_queue;
     t4_an_asynchronous_upload_does_not_block_behind_a_full_budget;
     t4_an_asynchronous_upload_larger_than_the_ring_does_not_block [unseeded];
+    t4_asynchronous_uploads_that_fit_only_one_by_one_do_not_block;
     t4_a_stalled_asynchronous_upload_holds_up_no_other_queues;
     t4_a_dropped_asynchronous_upload_gives_up_its_values_and_its_memory [unseeded];
     f2_a_refused_asynchronous_upload_gives_its_values_back;
@@ -54,6 +55,20 @@ fn t4_an_asynchronous_upload_larger_than_the_ring_does_not_block<B: Backend>(rig
     let buffer = block_on(upload)?;
     assert_eq!(Arc::strong_count(&values), 1);
     assert_same(&fetch(&queue, buffer.slice(63 * MIB..)?)?, &values[63 * MIB..]);
+    Ok(())
+}
+
+fn t4_asynchronous_uploads_that_fit_only_one_by_one_do_not_block<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let queue = rig.queue(StreamOptions::new("up").copy_budget(16))?;
+    let gate = rig.hold(&queue)?;
+    let [first, mut second, mut third] = [1, 2, 3].map(|value| Box::pin(queue.upload_async([value; 12])));
+    let first = block_on(first)?;
+    assert!(poll_once(&mut second).is_pending() && poll_once(&mut third).is_pending());
+    gate.open();
+    let buffers = [first, block_on(second)?, block_on(third)?];
+    for (buffer, value) in buffers.iter().zip([1_u8, 2, 3]) {
+        assert_eq!(fetch(&queue, buffer)?, [value; 12]);
+    }
     Ok(())
 }
 

@@ -16,6 +16,8 @@ register! {
     m7_borrowed_memory_is_tracked_from_its_queue [registration, strict];
     m7_a_lender_gets_its_memory_back_after_the_work_and_unasked [registration, unseeded];
     m7_a_graph_keeps_borrowed_memory [registration];
+    m7_a_drop_does_not_wait_for_the_lender [registration, unseeded];
+    m7_a_region_that_only_running_work_has_can_be_registered_again [registration];
     f2_memory_that_cannot_be_borrowed_is_refused_and_its_owner_kept [registration];
 }
 
@@ -145,8 +147,8 @@ fn m7_borrowed_memory_is_tracked_from_its_queue<B: Backend>(rig: &Rig<B>) -> Ver
     assert!(matches!(refused.error, Error::NotOwned { .. }), "{refused:?}");
     drop(refused);
     rig.synchronize()?;
-    assert_eq!((fetch(&theirs, &tensor)?, Arc::strong_count(&tensor)), (vec![1, 7, 7, 4], 1));
-    Ok(())
+    assert_eq!(fetch(&theirs, &tensor)?, [1, 7, 7, 4]);
+    Ok(poll_until(|| Ok(Arc::strong_count(&tensor) == 1))?)
 }
 
 fn m7_a_lender_gets_its_memory_back_after_the_work_and_unasked<B: Backend>(rig: &Rig<B>) -> Verdict {
@@ -180,7 +182,33 @@ fn m7_a_graph_keeps_borrowed_memory<B: Backend>(rig: &Rig<B>) -> Verdict {
     assert_eq!((&*output.read()?, log.entries().len()), (&[1, 2, 3, 4][..], 0));
     drop(graph);
     rig.trim()?;
-    assert_eq!((log.entries().len(), rig.counters().borrowed_bytes), (2, 0));
+    Ok(poll_until(|| Ok((log.entries().len(), rig.counters().borrowed_bytes) == (2, 0)))?)
+}
+
+fn m7_a_drop_does_not_wait_for_the_lender<B: Backend>(rig: &Rig<B>) -> Verdict {
+    /// Its drop blocks until the sender is gone.
+    struct SlowDeleter(mpsc::Receiver<()>, #[expect(dead_code, reason = "it is only dropped")] mpsc::Sender<()>);
+    impl Drop for SlowDeleter {
+        fn drop(&mut self) {
+            assert!(self.0.recv().is_err());
+        }
+    }
+    let (queue, [tensor]) = (rig.queue("borrow")?, ready(rig)?);
+    let [(go_on, blocked), (ends, has_ended)] = [(); 2].map(|()| mpsc::channel());
+    let borrowed = lend(&queue, tensor, SlowDeleter(blocked, ends))?;
+    rig.synchronize()?;
+    drop(borrowed);
+    drop(go_on);
+    assert!(has_ended.recv().is_err());
+    Ok(())
+}
+
+fn m7_a_region_that_only_running_work_has_can_be_registered_again<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, [mut x], shared) = (rig.queue("up")?, ready(rig)?, Arc::<[u32]>::from([7; 4]));
+    for _ in 0..20 {
+        queue.copy(&rig.register_read_only(shared.clone())?, &mut x)?;
+    }
+    assert_eq!(fetch(&queue, &x)?, [7; 4]);
     Ok(())
 }
 
@@ -197,7 +225,7 @@ fn f2_memory_that_cannot_be_borrowed_is_refused_and_its_owner_kept<B: Backend>(r
     assert_err!(refusal(&queue, Address(0), 1), Error::BadMemory { .. });
     assert_err!(refusal(&queue, Address(u64::MAX - 3), 2), Error::BadMemory { .. });
     assert_err!(refusal(&queue, address, 1 << 28), Error::BadMemory { reason } if reason.contains("past the end"));
-    assert_err!(refusal(&queue, address.offset(2), 1), Error::BadLayout(LayoutProblem::Misaligned));
+    assert_err!(refusal(&queue, address.offset(2), 1), Error::Misaligned { .. });
     assert_err!(refusal(&queue, address, usize::MAX), Error::BadLayout(LayoutProblem::Overflow));
     assert_err!(refusal(&rig.record_graph().queue("recording")?, address, 1), Error::NotRecordable { .. });
     rig.trim()?;

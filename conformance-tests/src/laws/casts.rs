@@ -1,6 +1,6 @@
 //! M5: memory is bytes. Any `Pod` type can view them, and accesses conflict by the byte.
 
-use gpu_stream::{LayoutProblem, ViewMut};
+use gpu_stream::{Foreign, LayoutProblem, ViewMut};
 use half::f16;
 
 use super::{
@@ -13,6 +13,7 @@ register! {
     m5_a_cast_keeps_the_bytes_in_either_place;
     m5_accesses_conflict_by_the_byte [strict];
     m5_work_on_a_buffer_is_followed_after_its_cast;
+    f2_one_launch_cannot_have_atomics_of_two_sizes_on_the_same_bytes;
     m5_an_upload_takes_bytes_at_any_alignment;
     f2_a_cast_that_does_not_fit_is_refused_and_loses_nothing;
     m4_a_function_can_narrow_a_view_and_return_it;
@@ -80,7 +81,7 @@ fn m5_an_upload_takes_bytes_at_any_alignment<B: Backend>(rig: &Rig<B>) -> Verdic
         let tensor = &file[start..start + bytes];
         assert_same(bytemuck::cast_slice(&fetch(&queue, &queue.upload_bytes::<f64>(tensor)?)?), tensor);
     }
-    assert_err!(queue.upload_bytes::<f32>(&file[..6]), Error::BadLayout(LayoutProblem::PartialElement));
+    assert_err!(queue.upload_bytes::<f32>(&file[..6]), Error::PartialElement { bytes: 6, element: 4, .. });
     assert_err!(queue.upload_bytes::<()>(&[]), Error::BadLayout(LayoutProblem::ZeroSized));
     Ok(())
 }
@@ -88,13 +89,24 @@ fn m5_an_upload_takes_bytes_at_any_alignment<B: Backend>(rig: &Rig<B>) -> Verdic
 fn f2_a_cast_that_does_not_fit_is_refused_and_loses_nothing<B: Backend>(rig: &Rig<B>) -> Verdict {
     let queue = rig.queue("cast")?;
     let mut bytes = queue.upload(&[1_u8, 2, 3, 4, 5, 6])?;
-    assert_err!(bytes.view().cast::<u32>(), Error::BadLayout(LayoutProblem::PartialElement));
-    assert_err!(bytes.slice_mut(2..)?.cast::<u32>(), Error::BadLayout(LayoutProblem::Misaligned));
+    assert_err!(bytes.view().cast::<u32>(), Error::PartialElement { bytes: 6, element: 4, .. });
+    assert_err!(bytes.slice_mut(2..)?.cast::<u32>(), Error::Misaligned { alignment: 4, excess: 2, .. });
     assert_err!(bytes.view().cast::<()>(), Error::BadLayout(LayoutProblem::ZeroSized));
     let refused = bytes.split_off(2)?.cast::<u32>().unwrap_err();
-    assert!(matches!(refused.error, Error::BadLayout(LayoutProblem::Misaligned)), "{refused:?}");
+    assert!(matches!(refused.error, Error::Misaligned { alignment: 4, excess: 2, .. }), "{refused:?}");
     assert_eq!(fetch(&queue, &refused.value)?, [3, 4, 5, 6]);
     Ok(())
+}
+
+fn f2_one_launch_cannot_have_atomics_of_two_sizes_on_the_same_bytes<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, [x]) = (rig.queue("shared")?, ready(rig)?);
+    let submit = |words: std::ops::Range<usize>, bytes: std::ops::Range<usize>| {
+        let nothing = Foreign::<(Shared<u32>, Shared<u8>)>::new("nothing", |_| {}).on(|_: &B::Stream, _| Ok(()));
+        // SAFETY: it touches nothing.
+        unsafe { queue.submit_foreign(nothing, (x.slice(words)?, x.view().cast()?.slice(bytes)?)) }
+    };
+    assert_err!(submit(1..2, 7..9), Error::Aliased { .. });
+    Ok(submit(1..2, 8..9)?)
 }
 
 fn m4_a_function_can_narrow_a_view_and_return_it<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -1,6 +1,6 @@
 //! K2 and K5: a module's functions share its globals, and their parameters are checked against the code.
 
-use gpu_stream::{Access, Args, Bare, Function, LayoutProblem, Module, Signature};
+use gpu_stream::{Access, Args, Bare, Function, Module, Signature};
 
 use super::{
     existing_kernels::{PTX, one_thread},
@@ -14,6 +14,7 @@ register! {
     k5_a_typed_kernel_needs_no_cpu_body [modules];
     k5_functions_of_one_module_share_its_globals_and_two_modules_do_not [modules];
     k5_typed_kernels_with_equal_code_share_a_module [modules];
+    k5_a_typed_kernel_that_is_loaded_again_has_globals_of_its_own [modules];
     k5_a_global_is_ordered_like_any_buffer [modules];
     k5_a_global_keeps_its_history_while_nobody_has_it [modules, strict];
     k5_functions_globals_and_work_keep_their_module [modules];
@@ -151,11 +152,32 @@ fn k5_typed_kernels_with_equal_code_share_a_module<B: Backend>(rig: &Rig<B>) -> 
         let equal_code = KernelDef::<(Bare<InOut<u32>>,)>::from_gpu(GpuCode::ptx(PTX.to_owned()), "get_total");
         (typed::<B, (u32, u32)>(rig, "accumulate")?, rig.load(&equal_code)?)
     };
-    let mut factors = accumulate.module().expect("the backend runs its GPU body").global::<u32>("factors")?;
+    // SAFETY: the kernels take any factors, and one queue has all the work.
+    let mut factors =
+        unsafe { accumulate.module() }.expect("the backend runs its GPU body").global::<u32>("factors")?;
     queue.fill(&mut factors, 7)?;
     queue.launch(&accumulate, one_thread(), (1, 2))?;
     queue.launch(&get_total, one_thread(), (&mut out,))?;
     assert_eq!(fetch(&queue, &out)?[0], 121);
+    Ok(())
+}
+
+fn k5_a_typed_kernel_that_is_loaded_again_has_globals_of_its_own<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (queue, [mut out]) = (rig.queue("compute")?, ready(rig)?);
+    let load_both = || {
+        // SAFETY: these are their parameters, and one queue orders their use of the globals. The first is refused.
+        unsafe {
+            assert_err!(typed::<B, (u32,)>(rig, "accumulate"), Error::BadKernel { .. });
+            let accumulate = typed::<B, (u32, u32)>(rig, "accumulate")?;
+            assert_err!(typed::<B, ()>(rig, "get_total"), Error::BadKernel { .. });
+            Verdict::Ok((accumulate, typed::<B, (Bare<InOut<u32>>,)>(rig, "get_total")?))
+        }
+    };
+    for ((accumulate, get_total), amount) in [load_both()?, load_both()?].iter().zip([1, 2]) {
+        queue.launch(accumulate, one_thread(), (amount, 0))?;
+        queue.launch(get_total, one_thread(), (&mut out,))?;
+        assert_eq!(fetch(&queue, &out)?[0], 100 + 3 * amount);
+    }
     Ok(())
 }
 
@@ -204,7 +226,7 @@ fn f2_a_global_that_cannot_be_had_is_refused<B: Backend>(rig: &Rig<B>) -> Verdic
     for name in ["totl", "twice", "", "total\0"] {
         assert_err!(module.global::<u32>(name), Error::NoSuchGlobal { .. });
     }
-    assert_err!(module.global::<[u8; 3]>("total"), Error::BadLayout(LayoutProblem::PartialElement));
+    assert_err!(module.global::<[u8; 3]>("total"), Error::PartialElement { .. });
     let total = module.global::<u8>("total")?;
     assert_err!(module.global::<u32>("total"), Error::StillShared { .. });
     let refused = queue.release_raw(total).unwrap_err();

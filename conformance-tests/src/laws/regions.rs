@@ -220,20 +220,23 @@ fn m6_a_2d_copy_counts_its_rows_against_the_budget<B: Backend>(rig: &Rig<B>) -> 
 fn f2_a_region_that_does_not_fit_is_refused<B: Backend>(rig: &Rig<B>) -> Verdict {
     let queue = rig.queue("copy")?;
     let (source, mut target) = (ready_image(&queue)?, ready_image(&queue)?);
-    assert_err!(source.pitched(5, 2, 4), Error::BadLayout(LayoutProblem::OverlappingRows));
+    assert_err!(source.pitched(5, 2, 4), Error::OverlappingRows { width: 5, pitch: 4, .. });
     assert_err!(source.pitched(1, 1, usize::MAX), Error::BadLayout(LayoutProblem::Overflow));
     for [width, height, pitch] in [[7, 4, 7], [1, 5, 6], [1, usize::MAX, 2], [25, 1, 25]] {
-        assert_err!(source.pitched(width, height, pitch), Error::BadRange { .. });
+        assert_err!(source.pitched(width, height, pitch), Error::BadRegion { len: 24, .. });
     }
     let image = source.pitched(4, 4, 6)?;
-    assert_err!(image.tile(..5, ..), Error::BadRange { .. });
-    assert_err!(image.split_at_row(5), Error::BadRange { .. });
+    assert_err!(image.tile(..5, ..), Error::BadTile { axis: "columns", end: 5, len: 4, .. });
+    assert_err!(image.split_at_row(5), Error::BadTile { axis: "rows", .. });
     assert_err!(
         queue.copy_2d(image, target.pitched_mut(2, 8, 3)?),
         Error::ShapeMismatch { from: [4, 4], to: [2, 8], .. }
     );
-    assert_err!(queue.upload_2d(&[1; 6], 4, target.pitched_mut(3, 2, 6)?), Error::BadRange { .. });
-    assert_err!(queue.download_2d(image, &mut [0; 24], 3), Error::BadLayout(LayoutProblem::OverlappingRows));
+    assert_err!(
+        queue.upload_2d(&[1; 6], 4, target.pitched_mut(3, 2, 6)?),
+        Error::BadRegion { within: "host slice", len: 6, .. }
+    );
+    assert_err!(queue.download_2d(image, &mut [0; 24], 3), Error::OverlappingRows { .. });
     queue.copy_2d(image.tile(4.., 4..)?, target.pitched_mut(0, 0, 0)?)?;
     assert_eq!(fetch(&queue, &target)?, [0; 24]);
     Ok(())

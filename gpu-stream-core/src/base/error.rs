@@ -78,6 +78,33 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchGlobal { name: String },
 
+    /// The memory does not start at a multiple of the element type's alignment.
+    #[error(
+        "the type needs an alignment of {alignment} bytes, and the memory starts {excess} bytes past such an address"
+    )]
+    #[non_exhaustive]
+    Misaligned { alignment: usize, excess: usize },
+
+    /// The memory's size is no multiple of the element type's.
+    #[error("{bytes} bytes are not a whole number of elements of {element} bytes")]
+    #[non_exhaustive]
+    PartialElement { bytes: usize, element: usize },
+
+    /// A 2D region's pitch is less than its width.
+    #[error("a pitch of {pitch} elements is less than the width of {width}")]
+    #[non_exhaustive]
+    OverlappingRows { width: usize, pitch: usize },
+
+    /// The rows of a 2D region reach past the end of their buffer, view or slice. All these numbers count elements.
+    #[error("{height} rows of {width} elements, {pitch} elements apart, do not lie within a {within} of {len}")]
+    #[non_exhaustive]
+    BadRegion { width: usize, height: usize, pitch: usize, within: &'static str, len: usize },
+
+    /// A tile does not lie within its 2D region.
+    #[error("the {axis} {start}..{end} do not lie within a region of {len} {axis}")]
+    #[non_exhaustive]
+    BadTile { axis: &'static str, start: usize, end: usize, len: usize },
+
     /// Foreign work asked its list for an argument that is not there, or as another type than it has.
     #[error("argument {index} is not {expected}")]
     #[non_exhaustive]
@@ -219,15 +246,6 @@ pub enum LayoutProblem {
     /// A kernel's parameters exceed CUDA's limit.
     #[error("the parameters take more than 4 KiB in a signature, or 32,764 bytes in a list")]
     TooManyParameterBytes,
-    /// The memory does not start at a multiple of the element type's alignment.
-    #[error("the memory is not aligned for the type")]
-    Misaligned,
-    /// The memory's size is no multiple of the element type's.
-    #[error("the bytes are not a whole number of elements")]
-    PartialElement,
-    /// A 2D region's pitch is less than its width.
-    #[error("the pitch is less than the width")]
-    OverlappingRows,
 }
 
 /// Why [`Error::NoElapsedTime`] was returned.

@@ -68,15 +68,15 @@ impl Extent {
 
     /// The highest run of bytes that the two have in common.
     ///
-    /// It takes constant time, unless neither pitch is a multiple of the other. It may then visit each row of one.
+    /// It visits two rows if one pitch is a multiple of the other, and otherwise until the two line up again.
     #[inline(never)]
     pub(crate) fn last_overlap(&self, other: &Self) -> Option<Range<usize>> {
         let (fine, coarse) = if self.pitch <= other.pitch { (self, other) } else { (other, self) };
         if fine.is_contiguous() {
             return coarse.last_within(fine.hull());
         }
-        // The highest row may stick out. Each below it meets the same pattern as the second, or less of it.
-        let most_rows = if coarse.pitch.is_multiple_of(fine.pitch) { 2 } else { usize::MAX };
+        // The highest row may stick out. Below it, the rows meet the same pattern again and again, or less of it.
+        let most_rows = 1 + fine.pitch / greatest_common_divisor(coarse.pitch, fine.pitch);
         let rows = coarse.rows_before(fine.end).take_while(|row| row.end > fine.start);
         rows.take(most_rows).find_map(|row| fine.last_within(row))
     }
@@ -109,6 +109,10 @@ impl Extent {
         let (top, bottom) = (hull.start / pitch, bottom.max(other_bottom));
         Self::pitched(top * pitch + columns.start, columns.len(), bottom - top + 1, pitch)
     }
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 #[cfg(all(test, not(gpu_stream_loom)))]

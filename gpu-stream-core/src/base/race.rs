@@ -21,7 +21,8 @@ pub struct Race {
     pub buffer: Option<String>,
     /// Where the buffer was made.
     pub allocated_at: &'static Location<'static>,
-    /// Elements that both touch, counted from the start of the whole buffer, in its type and not in a view's.
+    /// Elements that both touch, counted from the start of the whole buffer, in its type and not in a view's or a
+    /// part's. Of two 2D regions, they are those in the last row that both have.
     pub elements: Range<usize>,
     /// The bytes of those elements that both touch. Only after a cast can they be fewer than all.
     pub bytes: Range<usize>,

@@ -20,7 +20,7 @@ pub(crate) use memory::{
     Allocation, Block, BufferAccess, GuardRequest, HostGuard, OwnedSpan, Span, Span2d, check_elements, layout_of,
     range_within,
 };
-pub(crate) use module::{FunctionCore, ModuleCore};
+pub(crate) use module::{EntryClaim, FunctionCore, ModuleCore};
 pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned};
 pub(crate) use timeline::{OpHandle, QueuePosition};
 pub use trace::{Trace, TracedOperation};

@@ -15,8 +15,25 @@ use crate::{
 /// A message lists at most this many entry points.
 const MOST_LISTED: usize = 12;
 
-/// The modules that typed kernels have been loaded from, by their code.
-pub(super) type SharedModules<B> = Mutex<BTreeMap<Arc<GpuCode>, Weak<ModuleCore<B>>>>;
+/// For each code, the latest module that typed kernels have been loaded from.
+pub(super) type SharedModules<B> = Mutex<BTreeMap<Arc<GpuCode>, SharedModule<B>>>;
+
+pub(super) struct SharedModule<B: Backend> {
+    module: Weak<ModuleCore<B>>,
+    taken: HashMap<String, Weak<()>>,
+}
+
+/// While this lives, another typed kernel with the same entry point gets a module of its own, and so globals of its own.
+pub(crate) type EntryClaim = Arc<()>;
+
+impl<B: Backend> SharedModule<B> {
+    fn claim(&mut self, entry: &str) -> Option<(Arc<ModuleCore<B>>, EntryClaim)> {
+        let taken = self.taken.entry(entry.to_owned()).or_default();
+        let (module, claim) = ((taken.strong_count() == 0).then(|| self.module.upgrade())??, Arc::new(()));
+        *taken = Arc::downgrade(&claim);
+        Some((module, claim))
+    }
+}
 
 /// A function that can be launched, with what each launch is checked against.
 pub(crate) struct FunctionCore<B: Backend> {
@@ -54,20 +71,25 @@ impl<B: Backend> ModuleCore<B> {
         Ok(Self { loaded, declared, functions: Mutex::default(), globals: Mutex::default(), shared_as: None })
     }
 
-    /// The module that all live typed kernels with this code share.
-    pub(crate) fn shared(device: &Arc<DeviceCore<B>>, code: &GpuCode, kernel: &str) -> Result<Arc<Self>> {
-        let known = device.shared_modules.lock().get(code).and_then(Weak::upgrade);
-        if let Some(module) = known {
-            return Ok(module);
+    /// The module for a typed kernel: that of the other entry points of equal code, if there is one.
+    pub(crate) fn shared(
+        device: &Arc<DeviceCore<B>>,
+        (code, entry): (&GpuCode, &str),
+        kernel: &str,
+    ) -> Result<(Arc<Self>, EntryClaim)> {
+        let joined = device.shared_modules.lock().get_mut(code).and_then(|latest| latest.claim(entry));
+        if let Some(joined) = joined {
+            return Ok(joined);
         }
         let (mut module, code) = (Self::load(device, code, kernel)?, Arc::new(code.clone()));
         let mut modules = device.shared_modules.lock();
         // Another thread may have loaded it meanwhile.
-        Ok(modules.get(&code).and_then(Weak::upgrade).unwrap_or_else(|| {
+        Ok(modules.get_mut(&code).and_then(|latest| latest.claim(entry)).unwrap_or_else(|| {
             module.shared_as = Some((Arc::downgrade(device), code.clone()));
-            let module = Arc::new(module);
-            modules.insert(code, Arc::downgrade(&module));
-            module
+            let (module, claim) = (Arc::new(module), Arc::new(()));
+            let taken = [(entry.to_owned(), Arc::downgrade(&claim))].into();
+            modules.insert(code, SharedModule { module: Arc::downgrade(&module), taken });
+            (module, claim)
         }))
     }
 
@@ -101,7 +123,11 @@ impl<B: Backend> ModuleCore<B> {
         if names.len() > listed.len() {
             text += &format!(" and {} more", names.len() - listed.len());
         }
-        if listed.iter().any(|name| name.starts_with("_Z")) {
+        if self.declared.as_ref().is_some_and(HashMap::is_empty) {
+            text += "\n  it has none at all: `GpuCode::ptx` takes the text of a PTX file, and not its path or CUDA C";
+        }
+        let identifier = entry.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(entry);
+        if listed.iter().any(|name| name.starts_with("_Z") && name.contains(identifier)) {
             text += "\n  a name that starts with _Z is mangled: make the kernel extern \"C\", or list it in `CompileOptions::name`";
         }
         text
@@ -146,7 +172,7 @@ impl<B: Backend> Drop for ModuleCore<B> {
         {
             let mut modules = device.shared_modules.lock();
             // The entry may be that of a later load by now.
-            if modules.get(code).is_some_and(|module| module.strong_count() == 0) {
+            if modules.get(code).is_some_and(|latest| latest.module.strong_count() == 0) {
                 modules.remove(code);
             }
         }

@@ -79,6 +79,19 @@ fn skipped_code_is_still_ordered_and_checked() -> Result<()> {
 }
 
 #[test]
+fn a_kernel_with_a_rust_body_is_held_to_its_ptx_once_that_body_is_skipped() {
+    let device = device(EmulatorOptions::default().skip_kernel_bodies());
+    let forgotten_bare = KernelDef::<(In<u16>, InOut<u16>)>::new("layer", |_, _| {});
+    for (code, entry, cause) in
+        [(PTX, "layer", "`Bare`"), (PTX, "layers", "it has"), ("model.ptx", "layer", "its path")]
+    {
+        // SAFETY: it is refused.
+        let refusal = device.load(&unsafe { forgotten_bare.clone().gpu(GpuCode::ptx(code), entry) });
+        assert!(matches!(&refusal, Err(Error::BadKernel { log, .. }) if log.contains(cause)), "{refusal:?}");
+    }
+}
+
+#[test]
 fn gpu_code_alone_is_refused_unless_bodies_are_skipped() {
     let device = device(EmulatorOptions::default());
     // SAFETY: it is PTX.

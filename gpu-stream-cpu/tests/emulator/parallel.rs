@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use gpu_stream_core::{Grid, InOut, KernelDef, Result, Stream};
+use gpu_stream_core::{Grid, InOut, KernelDef, Result, Shared, Stream};
 use rayon::prelude::*;
 
 use crate::support::{Log, device, launch, threads};
@@ -65,5 +65,30 @@ fn a_kernel_can_use_rayon_on_one_thread() -> Result<()> {
         queue.launch(&count, Grid::linear(1000), (&mut values,))?;
     }
     assert_eq!(queues[0].download(&values)?.synchronize()?, (0..10_000).step_by(10).collect::<Vec<_>>());
+    Ok(())
+}
+
+/// The first body stays until a later one with atomics of its own size has run. That gives the other size its chance.
+#[test]
+fn bodies_with_atomics_of_two_sizes_on_the_same_bytes_take_turns() -> Result<()> {
+    let (device, log) = (device(threads(3)), Log::default());
+    let queues = [device.queue("first")?, device.queue("bytes")?, device.queue("words")?];
+    let (x, in_first) = (queues[0].zeros::<u32>(1)?, log.clone());
+    let first = device.load(&KernelDef::<(Shared<u32>,)>::new("first", move |_, _| {
+        in_first.note("first began");
+        in_first.wait_for(3);
+        in_first.note("first ended");
+    }))?;
+    let [in_bytes, in_words] = ["bytes", "words"].map(|entry| log.noting(entry));
+    let bytes = device.load(&KernelDef::<(Shared<u8>,)>::new("bytes", move |_, _| in_bytes()))?;
+    let words = device.load(&KernelDef::<(Shared<f32>,)>::new("words", move |_, _| in_words()))?;
+    queues[0].launch(&first, Grid::linear(1), (&x,))?;
+    log.wait_for(1);
+    queues[1].launch(&bytes, Grid::linear(1), (x.view().cast::<u8>()?,))?;
+    queues[2].launch(&words, Grid::linear(1), (x.view().cast::<f32>()?,))?;
+    queues[2].synchronize()?;
+    log.note("released");
+    device.synchronize()?;
+    assert_eq!(log.entries(), ["first began", "words", "released", "first ended", "bytes"]);
     Ok(())
 }

@@ -3,7 +3,10 @@
 use std::{ptr::null_mut, sync::Arc};
 
 use cudarc::driver::{CudaContext, DevicePtr, result, sys};
-use gpu_stream_core::{Device, DeviceOptions, Error, GpuCode, Grid, Stream, StreamKind, backend::Address};
+use gpu_stream_core::{
+    Device, DeviceOptions, Error, GpuCode, Grid, Stream, StreamKind,
+    backend::{Address, poll_until},
+};
 use gpu_stream_cuda::{Cuda, CudarcDevice};
 
 use crate::support::{
@@ -108,8 +111,8 @@ fn memory_of_the_plain_allocator_and_of_a_pool_can_be_borrowed() -> Outcome {
         queue.launch(&add, Grid::linear(3), (&mut buffer, 10))?;
         assert_eq!(read(&device.queue("ours")?, &buffer)?, sums);
     }
-    device.synchronize()?;
-    assert_eq!((stream.clone_dtoh(&*pooled)?, Arc::strong_count(&pooled)), (vec![14, 15, 16], 1));
+    poll_until(|| Ok(Arc::strong_count(&pooled) == 1))?;
+    assert_eq!(stream.clone_dtoh(&*pooled)?, [14, 15, 16]);
     Ok(())
 }
 

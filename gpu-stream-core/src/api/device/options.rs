@@ -26,7 +26,7 @@ pub struct DeviceOptions {
     /// The cap on events that the device keeps for reuse. By default 4,096.
     pub spare_events: Option<usize>,
     /// How many threads help a large upload or download to copy. The first starts them, and they stay until
-    /// [`Device::trim`](crate::Device::trim). By default one less than there are cores, and at most 11.
+    /// [`Device::trim`](crate::Device::trim). By default one less than there are cores, and at most 11. More than 64 count as 64.
     pub staging_threads: Option<usize>,
 }
 

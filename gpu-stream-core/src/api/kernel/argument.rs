@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use bytemuck::Pod;
 
-use super::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, param::for_tuples};
+use super::{AtomicElement, Bare, In, InOut, Param, Shared, Signature, atomic::find_mixed_atomics, param::for_tuples};
 use crate::{
     api::{View, ViewMut},
     backend::{Backend, ParamKind},
@@ -47,7 +47,10 @@ pub trait Argument<'a, B: Backend, P: Param>: Pack<'a, B, P> {}
 impl<'a, B: Backend, P: Param, A: Pack<'a, B, P>> Argument<'a, B, P> for A {}
 
 /// A tuple with an [`Argument`] for each parameter of `S`. Its borrows are the launch's accesses.
-#[diagnostic::on_unimplemented(message = "`{Self}` does not match the kernel's signature `{S}`")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not match the kernel's signature `{S}`",
+    note = "`launch` takes a tuple; for an `Args`, use `launch_with`"
+)]
 pub trait Arguments<'a, B: Backend, S: Signature>: PackAll<'a, B, S> {}
 
 impl<'a, B: Backend> Packed<'a, B> {
@@ -75,6 +78,13 @@ impl<'a, B: Backend> Packed<'a, B> {
             if const { has_shared(S::KINDS) } && self.accesses[..index].iter().any(collides) {
                 return Err(Error::Aliased { buffer: allocation.name() });
             }
+        }
+        if const { has_shared(S::KINDS) }
+            && let Some(address) = find_mixed_atomics::<S>(&self.words)
+            && let Some(access) =
+                self.accesses.iter().find(|access| access.in_memory().extent.hull().start as u64 == address)
+        {
+            return Err(Error::Aliased { buffer: access.allocation.name() });
         }
         Ok(())
     }

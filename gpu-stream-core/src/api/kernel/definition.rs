@@ -2,7 +2,7 @@
 
 use std::{any::Any, fmt, marker::PhantomData, sync::Arc};
 
-use super::Signature;
+use super::{Signature, atomic::AtomicsInUse};
 use crate::{
     backend::{HostBody, KernelCode},
     base::{GpuCode, Grid},
@@ -43,8 +43,11 @@ pub struct KernelDef<S> {
 impl<S: Signature> KernelDef<S> {
     /// A kernel with a CPU body. The body is called once for each launch, and may use rayon. Its panic is a device fault.
     pub fn new(name: &str, body: impl for<'a> Fn(&Grid, S::Host<'a>) + Send + Sync + 'static) -> Self {
-        // SAFETY: these are the duties of `HostBody::run`, the only caller.
-        let host = HostBody::new(move |grid, words| body(grid, unsafe { S::host(words) }));
+        let host = HostBody::new(move |grid, words| {
+            let _atomics = AtomicsInUse::enter::<S>(words);
+            // SAFETY: these are the duties of `HostBody::run`, the only caller.
+            body(grid, unsafe { S::host(words) });
+        });
         Self::of_code(KernelCode::new(name, S::KINDS, host))
     }
 

@@ -30,7 +30,7 @@ pub use raw::{RawArgs, RawSlice};
 use crate::{
     backend::{ALIGNMENT, ArgumentSlot, Backend, ParamKind, Passing},
     base::{Error, OpName, Result},
-    engine::{DeviceCore, FunctionCore, ModuleCore},
+    engine::{DeviceCore, EntryClaim, FunctionCore, ModuleCore},
 };
 
 /// A kernel with the signature `S`, loaded on one device. Clones are cheap.
@@ -42,6 +42,7 @@ pub struct Kernel<B: Backend, S> {
     slots: Arc<[ArgumentSlot]>,
     /// Where its GPU body is, if the backend runs that.
     module: Option<Arc<ModuleCore<B>>>,
+    claim: Option<EntryClaim>,
     device: Weak<DeviceCore<B>>,
     _signature: PhantomData<fn(S) -> S>,
 }
@@ -60,21 +61,21 @@ impl<B: Backend, S: Signature> Kernel<B, S> {
     ) -> Self {
         let (name, slots, device) =
             (OpName::Given(name), ArgumentSlot::of_signature(S::KINDS).into(), Arc::downgrade(device));
-        Self { function, name, checks: Arc::default(), slots, module, device, _signature: PhantomData }
+        Self { function, name, checks: Arc::default(), slots, module, claim: None, device, _signature: PhantomData }
     }
 
     pub(crate) fn load(device: &Arc<DeviceCore<B>>, definition: &KernelDef<S>) -> Result<Self> {
         check_signature::<S>()?;
         let KernelDef { code, checks, alignments, .. } = definition;
-        let (function, module) = match code.gpu.as_ref().filter(|_| device.backend.runs_gpu_body(code)) {
+        let (function, module, claim) = match code.gpu.as_ref().filter(|_| device.backend.runs_gpu_body(code)) {
             Some((gpu, entry)) => {
-                let module = ModuleCore::shared(device, gpu, &code.name)?;
-                (module.function(device, &code.name, entry)?, Some(module))
+                let (module, claim) = ModuleCore::shared(device, (gpu, entry), &code.name)?;
+                (module.function(device, &code.name, entry)?, Some(module), Some(claim))
             }
-            None => (device.load(code)?, None),
+            None => (device.load(code)?, None, None),
         };
         let kernel =
-            Self { checks: checks.as_slice().into(), ..Self::new(device, code.name.clone(), function, module) };
+            Self { checks: checks.as_slice().into(), claim, ..Self::new(device, code.name.clone(), function, module) };
         if !S::IS_LIST {
             kernel.check_parameters(&kernel.slots)?;
         }
@@ -87,7 +88,11 @@ impl<B: Backend, S: Signature> Kernel<B, S> {
     }
 
     /// The module of its GPU body, to reach that one's globals. `None` if the backend runs another body, or is gone.
-    pub fn module(&self) -> Option<Module<B>> {
+    ///
+    /// # Safety
+    /// - The module's typed kernels keep their promise with whatever is written to its globals.
+    /// - Their launches are ordered with the accesses to those, by one queue or by waits. A typed launch declares none.
+    pub unsafe fn module(&self) -> Option<Module<B>> {
         Some(Module { core: self.module.clone()?, device: self.device.upgrade()? })
     }
 
@@ -104,7 +109,7 @@ impl<B: Backend, S: Signature> Kernel<B, S> {
             sizes => sizes.as_ref().is_none_or(|sizes| sizes.get(index) == Some(&8)),
         };
         if !may_be_pointer {
-            return Err(Error::BadArgument { index, expected: "a pointer".to_owned() });
+            return Err(Error::BadArgument { index, expected: "a pointer that the kernel takes".to_owned() });
         }
         let check = Check {
             requirement: format!("argument {index} is aligned to {bytes} bytes").into(),
@@ -134,6 +139,9 @@ fn describe_mismatch<S: Signature>(sizes: &[usize], slots: &[ArgumentSlot]) -> S
         sizes.len(),
         given.len()
     );
+    if let Some(index) = given.iter().zip(sizes).position(|(given, size)| *given as usize != *size) {
+        text += &format!("\n  the first size that differs is that of parameter {index}, counted from zero");
+    }
     if given.len() > sizes.len()
         && S::KINDS.iter().any(|kind| matches!(kind, ParamKind::Slice { passing: Passing::WithLength, .. }))
     {
@@ -150,6 +158,7 @@ impl<B: Backend, S> Clone for Kernel<B, S> {
             checks: self.checks.clone(),
             slots: self.slots.clone(),
             module: self.module.clone(),
+            claim: self.claim.clone(),
             device: self.device.clone(),
             _signature: PhantomData,
         }

@@ -45,6 +45,10 @@ pub trait Param: sealed::Param + 'static {
     #[doc(hidden)]
     const KIND: ParamKind;
 
+    /// The size of each atomic that the CPU body sees; zero if it sees none.
+    #[doc(hidden)]
+    const ATOMIC_SIZE: usize = 0;
+
     /// # Safety
     /// - A slice is live, initialised host memory for `'a`, and no conflicting access runs meanwhile.
     #[doc(hidden)]
@@ -67,7 +71,7 @@ fn aligned<T>(pointer: *mut T) -> *mut T {
 }
 
 macro_rules! slice_params {
-    ($($param:ty where T: $bound:ident, $access:ident, $passing:ident => $host:ty, $make:ident;)*) => {$(
+    ($($param:ty where T: $bound:ident, $access:ident, $passing:ident => $host:ty, $make:ident $(, $atomic:ty)?;)*) => {$(
         impl<T: $bound> sealed::Param for $param {}
         impl<T: $bound> Param for $param {
             type Host<'a> = $host;
@@ -75,6 +79,8 @@ macro_rules! slice_params {
             type Raw = RawSlice<T>;
 
             const KIND: ParamKind = ParamKind::Slice { access: Access::$access, element: size_of::<T>(), passing: Passing::$passing };
+            // An atomic is aligned to its size, and so is an array of them.
+            $(const ATOMIC_SIZE: usize = align_of::<$atomic>();)?
 
             #[inline]
             unsafe fn host<'a>(words: &[u64]) -> $host {
@@ -99,10 +105,10 @@ macro_rules! slice_params {
 slice_params! {
     In<T> where T: Pod, Read, WithLength => &'a [T], from_raw_parts;
     InOut<T> where T: Pod, Write, WithLength => &'a mut [T], from_raw_parts_mut;
-    Shared<T> where T: AtomicElement, Shared, WithLength => &'a [T::Atomic], from_raw_parts;
+    Shared<T> where T: AtomicElement, Shared, WithLength => &'a [T::Atomic], from_raw_parts, T::Atomic;
     Bare<In<T>> where T: Pod, Read, Bare => &'a [T], from_raw_parts;
     Bare<InOut<T>> where T: Pod, Write, Bare => &'a mut [T], from_raw_parts_mut;
-    Bare<Shared<T>> where T: AtomicElement, Shared, Bare => &'a [T::Atomic], from_raw_parts;
+    Bare<Shared<T>> where T: AtomicElement, Shared, Bare => &'a [T::Atomic], from_raw_parts, T::Atomic;
 }
 
 impl<T: Pod> sealed::Param for T {}
@@ -143,6 +149,9 @@ pub trait Signature: sealed::Signature + 'static {
 
     #[doc(hidden)]
     const KINDS: &'static [ParamKind];
+
+    #[doc(hidden)]
+    const ATOMIC_SIZES: &'static [usize] = &[];
 
     /// # Safety
     /// - As for each [`Param::host`].
@@ -188,6 +197,7 @@ macro_rules! signature {
             type Raw = ($($param::Raw,)*);
 
             const KINDS: &'static [ParamKind] = &[$($param::KIND),*];
+            const ATOMIC_SIZES: &'static [usize] = &[$($param::ATOMIC_SIZE),*];
 
             #[inline]
             unsafe fn host<'a>(mut words: &[u64]) -> Self::Host<'a> {

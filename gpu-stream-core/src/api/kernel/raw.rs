@@ -81,7 +81,11 @@ impl RawArgs {
     ) -> Result<R> {
         let found =
             self.starts.get(index).and_then(|start| read(Header::unpack(self.words[*start]), &self.words[start + 1..]));
-        found.ok_or_else(|| Error::BadArgument { index, expected: expected.to_string() })
+        let describe = || match self.len() {
+            len if index >= len => format!("{expected}, as the list has only {len}"),
+            _ => expected.to_string(),
+        };
+        found.ok_or_else(|| Error::BadArgument { index, expected: describe() })
     }
 
     /// The scalar or struct at `index`.

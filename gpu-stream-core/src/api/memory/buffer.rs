@@ -63,7 +63,7 @@ impl<B: Backend, T: Pod, P> Memory<B, T, P> {
         Arc::get_mut(&mut self.owned.allocation).filter(|allocation| allocation.bytes == bytes)
     }
 
-    /// Names the buffer, and all its parts, in reports.
+    /// Names the buffer in reports. All its parts have one name, whichever of them was given it.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         let name = name.into();

@@ -13,7 +13,8 @@ use crate::{
 };
 
 impl<B: Backend> Device<B> {
-    /// Pins the memory of `owner`, such as a `Vec` or a writable map, where it is. No region can be pinned twice.
+    /// Pins the memory of `owner`, such as a `Vec` or a writable map, where it is. No region can be pinned twice, so it is
+    /// refused while an earlier result has it, or work on that is stalled. It waits for work that is running.
     ///
     /// Unpinning waits for all work on the GPU. So once the result is dropped and its work has finished, `owner` is
     /// dropped by the next [`synchronize`](Self::synchronize) or registration with no gate shut, by
@@ -68,7 +69,8 @@ impl<B: Backend> Device<B> {
 impl<B: Backend> Queue<B> {
     /// A buffer in device memory that `owner` keeps alive, such as a DLPack tensor's. It counts as a write on this queue.
     ///
-    /// `owner` is dropped, on any thread and as a callback, once the buffer is gone and its work has finished.
+    /// Once the buffer is gone and its work has finished, `owner` is dropped like a value that a token keeps, or by a
+    /// synchronize of the device that gets there first. The buffer's own drop does not wait for that.
     ///
     /// # Safety
     /// - `address` has `len` initialised elements, which stay valid while `owner` lives.

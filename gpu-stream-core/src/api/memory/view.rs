@@ -30,15 +30,20 @@ fn elements<B: Backend, T>(span: Span<'_, B>, range: impl RangeBounds<usize>) ->
     Ok(span.part(range.start * size_of::<T>()..range.end * size_of::<T>()))
 }
 
-/// The rows of an image that starts at the first of `len` elements.
-pub(crate) fn rows_within<T>(len: usize, width: usize, height: usize, pitch: usize) -> Result<Rows> {
+/// The rows of an image that starts at the first of `len` elements. An error says that they are `within`.
+pub(crate) fn rows_within<T>(
+    (within, len): (&'static str, usize),
+    width: usize,
+    height: usize,
+    pitch: usize,
+) -> Result<Rows> {
     if pitch < width {
-        return Err(Error::BadLayout(LayoutProblem::OverlappingRows));
+        return Err(Error::OverlappingRows { width, pitch });
     }
     let pitch_bytes =
         std::alloc::Layout::array::<T>(pitch).map_err(|_| Error::BadLayout(LayoutProblem::Overflow))?.size();
-    if width > 0 && height > 0 {
-        range_within(..(height - 1).saturating_mul(pitch).saturating_add(width), len)?;
+    if width > 0 && height > 0 && (height - 1).saturating_mul(pitch).saturating_add(width) > len {
+        return Err(Error::BadRegion { width, height, pitch, within, len });
     }
     Ok(Rows { width: width * size_of::<T>(), height, pitch: pitch_bytes })
 }
@@ -103,7 +108,8 @@ macro_rules! view_methods {
             /// An image of `height` rows of `width` elements. Each starts `pitch` elements after the one before, and
             /// the first at the start of this view. The last row needs no padding behind it.
             pub fn pitched(self, width: usize, height: usize, pitch: usize) -> Result<$view_2d<'a, B, T, P>> {
-                rows_within::<T>(self.len(), width, height, pitch).map(|rows| $view_2d::new(self.span.in_rows(rows)))
+                rows_within::<T>(("view", self.len()), width, height, pitch)
+                    .map(|rows| $view_2d::new(self.span.in_rows(rows)))
             }
         }
 

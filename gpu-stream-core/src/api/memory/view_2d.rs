@@ -1,13 +1,17 @@
 //! Borrowed 2D regions of memory.
 
-use std::{fmt, marker::PhantomData, ops::RangeBounds};
+use std::{
+    fmt,
+    marker::PhantomData,
+    ops::{Range, RangeBounds},
+};
 
 use bytemuck::Pod;
 
 use super::{DevicePlace, Invariant};
 use crate::{
     backend::{Address, Backend},
-    base::{Result, Rows},
+    base::{Error, Result, Rows},
     engine::{Span2d, range_within},
 };
 
@@ -35,6 +39,13 @@ pub struct View2d<'a, B: Backend, T, P = DevicePlace> {
 pub struct ViewMut2d<'a, B: Backend, T, P = DevicePlace> {
     pub(crate) span: Span2d<'a, B>,
     _types: Invariant<(T, P)>,
+}
+
+fn along(axis: &'static str, range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    range_within(range, len).map_err(|error| match error {
+        Error::BadRange { start, end, len } => Error::BadTile { axis, start, end, len },
+        error => error,
+    })
 }
 
 /// What both views offer. A `ViewMut2d` is consumed, so its parts stay exclusive.
@@ -83,7 +94,7 @@ macro_rules! view_methods {
             }
 
             fn part(&self, columns: impl RangeBounds<usize>, rows: impl RangeBounds<usize>) -> Result<Self> {
-                let (columns, rows) = (range_within(columns, self.width())?, range_within(rows, self.height())?);
+                let (columns, rows) = (along("columns", columns, self.width())?, along("rows", rows, self.height())?);
                 let part = Rows { width: columns.len() * size_of::<T>(), height: rows.len(), ..self.span.rows };
                 // The corner of an empty part may lie outside the buffer.
                 let offset =

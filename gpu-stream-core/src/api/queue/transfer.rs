@@ -66,7 +66,7 @@ impl<B: Backend> Queue<B> {
     ) -> Result<()> {
         let target = target.into();
         let core = self.for_transfer("an upload", target.span)?;
-        let rows = rows_within::<T>(values.len(), target.width(), target.height(), pitch)?;
+        let rows = rows_within::<T>(("host slice", values.len()), target.width(), target.height(), pitch)?;
         core.upload(self.site(&OpName::Builtin("upload")), (bytemuck::cast_slice(values), rows.pitch), target.span)
     }
 
@@ -94,7 +94,7 @@ impl<B: Backend> Queue<B> {
     ) -> Result<()> {
         let source = source.into();
         let core = self.for_transfer("a download", source.span)?;
-        let rows = rows_within::<T>(values.len(), source.width(), source.height(), pitch)?;
+        let rows = rows_within::<T>(("host slice", values.len()), source.width(), source.height(), pitch)?;
         let target = (bytemuck::cast_slice_mut(values), rows.pitch);
         core.download_into(self.site(&OpName::Builtin("download")), source.span, target)
     }

@@ -36,7 +36,8 @@ impl<B: Backend> Queue<B> {
     /// [`upload`](Self::upload) as a future. Neither this call nor a poll blocks: a thread does the copying and the waiting.
     ///
     /// `values` is anything that owns the elements, such as a `Vec` or an `Arc<[T]>`. The upload takes its place in the
-    /// queue's order at some time before the future is ready. Dropping the future neither blocks nor stops it.
+    /// queue's order at some time before the future is ready. Dropping the future does not block, and the upload may
+    /// still be made.
     ///
     /// ```
     /// # use gpu_stream::{cpu::Cpu, prelude::*};
@@ -57,9 +58,14 @@ impl<B: Backend> Queue<B> {
         let upload =
             Arc::new(Mutex::new(Upload { queue: self.clone(), location, values: Some(values), outcome: None }));
         let for_thread = upload.clone();
-        let turn = self.start_upload(bytes, move || for_thread.lock().run());
+        let turn = self.start_upload(move || for_thread.lock().run());
+        let queue = self.clone();
         async move {
-            let waited = async { turn?.await }.await;
+            let waited = match turn {
+                Ok(Some(turn)) => turn.await,
+                Ok(None) => async { queue.direct("an upload")?.room_for_upload(bytes).await }.await,
+                Err(error) => Err(error),
+            };
             let mut upload = upload.lock();
             // With no thread, the upload is made here.
             let ran = waited.map(|()| upload.run());
@@ -70,10 +76,10 @@ impl<B: Backend> Queue<B> {
         }
     }
 
-    /// A token for `upload`; or under a schedule that allows no threads, for the moment at which it would not block.
-    fn start_upload(&self, bytes: usize, upload: impl FnOnce() + Send + 'static) -> Result<Token> {
+    /// A token for `upload`, unless the schedule allows no threads.
+    fn start_upload(&self, upload: impl FnOnce() + Send + 'static) -> Result<Option<Token>> {
         let (core, reactor) = (self.direct("an upload")?, self.device_core().reactor_core());
         reactor.process.check()?;
-        if reactor.allows_threads() { core.stream.upload_thread.run(upload) } else { core.room_for_upload(bytes) }
+        reactor.allows_threads().then(|| core.stream.upload_thread.run(upload)).transpose()
     }
 }

@@ -84,7 +84,7 @@ impl<B: Backend> DeviceCore<B> {
     }
 
     /// Blocks until `is_enough`, or until no more memory would come free without the host.
-    fn wait_for_running_frees(&self, place: Place, is_enough: impl Fn() -> bool) {
+    pub(super) fn wait_for_running_frees(&self, place: Place, is_enough: impl Fn() -> bool) {
         // If it cannot wait, the allocation goes ahead as if nothing were running.
         let _ = self.reactor_core().block(CALL, Awaited::Device, || {
             self.timelines.sweep_all();

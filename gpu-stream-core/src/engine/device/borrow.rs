@@ -25,8 +25,8 @@ impl<B: Backend> DeviceCore<B> {
     ) -> Result<Arc<Allocation<B>>> {
         self.reactor_core().process.check()?;
         UserCode::permit("taking in memory", Awaited::Device)?;
-        if place == Place::Pinned && self.heap.loans.bytes() > 0 {
-            // The same region may be coming back, and none can be registered twice.
+        let may_be_registered = place == Place::Pinned && self.heap.loans.bytes() > 0;
+        if may_be_registered {
             self.timelines.sweep_all();
             self.return_pinned_loans();
         }
@@ -35,8 +35,20 @@ impl<B: Backend> DeviceCore<B> {
             return Err(Error::BadMemory { reason: format!("no memory is at {:#x}", address.0) });
         }
         let addresses = match registered {
-            // SAFETY: the loan keeps the owner until it has unregistered the range.
-            Some((address, bytes)) => [address, unsafe { self.backend.register(place, address, bytes, access) }?],
+            Some((address, bytes)) => {
+                // SAFETY: the loan keeps the owner until it has unregistered the range.
+                let register = || unsafe { self.backend.register(place, address, bytes, access) };
+                let on_device = match register() {
+                    // No region can be registered twice, and the work of a dropped buffer may still have this one.
+                    Err(Error::BadMemory { .. }) if may_be_registered => {
+                        self.wait_for_running_frees(place, || false);
+                        self.return_pinned_loans();
+                        register()
+                    }
+                    outcome => outcome,
+                };
+                [address, on_device?]
+            }
             None => [Address::EMPTY; 2],
         };
         let block = Block::on_loan(&self.heap, place, addresses, Loan { registered, owner });

@@ -22,6 +22,8 @@ use crate::{
 
 /// More threads than this, the caller's included, no longer add to what the bus carries.
 const MOST_THREADS: usize = 12;
+/// No transfer has shares for more.
+const MOST_ASKED_FOR: usize = 64;
 /// What a thread takes at a time. A thread that wakes late then still gets a share, and delays the end by little.
 const SHARE: usize = 128 << 10;
 /// Waking a thread pays only if it has this many shares to copy.
@@ -128,7 +130,7 @@ pub(crate) struct StagingThreads {
 impl StagingThreads {
     pub(super) fn new(cap: Option<usize>) -> Self {
         let by_default = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_THREADS) - 1;
-        Self { cap: cap.unwrap_or_else(by_default), pool: Mutex::default() }
+        Self { cap: cap.unwrap_or_else(by_default).min(MOST_ASKED_FOR), pool: Mutex::default() }
     }
 
     pub(crate) fn count(&self) -> usize {

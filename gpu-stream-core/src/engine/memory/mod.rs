@@ -33,10 +33,10 @@ pub(crate) fn layout_of<T>(len: usize) -> Result<(usize, usize)> {
 
 /// The number of elements in these bytes, if a buffer can have them there.
 pub(crate) fn check_elements<T>(address: Address, bytes: usize) -> Result<usize> {
-    let problem = match layout_of::<T>(0)? {
-        _ if !address.0.is_multiple_of(align_of::<T>() as u64) => LayoutProblem::Misaligned,
-        (element, _) if !bytes.is_multiple_of(element) => LayoutProblem::PartialElement,
-        (element, _) => return Ok(bytes / element),
-    };
-    Err(Error::BadLayout(problem))
+    let (alignment, excess) = (align_of::<T>(), address.0 as usize % align_of::<T>());
+    match layout_of::<T>(0)? {
+        _ if excess > 0 => Err(Error::Misaligned { alignment, excess }),
+        (element, _) if !bytes.is_multiple_of(element) => Err(Error::PartialElement { bytes, element }),
+        (element, _) => Ok(bytes / element),
+    }
 }

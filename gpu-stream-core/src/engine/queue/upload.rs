@@ -1,5 +1,7 @@
 //! Copying an ordinary slice to the device.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use arrayvec::ArrayVec;
 
 use super::{
@@ -121,13 +123,24 @@ impl<B: Backend> QueueCore<B> {
         Ok(())
     }
 
-    /// A token after which an upload of `bytes` would wait for no work but its own. It orders nothing.
-    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Token> {
-        let in_slots = bytes - bytes % SLOT + Heap::<B>::pinned_size(bytes % SLOT);
-        let fits_budget = self.stream.copy_budget.as_ref().is_none_or(|budget| budget.is_within_limit(bytes));
-        if fits_budget && self.stream.staging.is_within_limit(in_slots) {
-            return Ok(Token::finished(Ok(())));
+    /// Ends at a moment when an upload of `bytes` would wait for no work but its own. It orders nothing.
+    pub(crate) async fn room_for_upload(&self, bytes: usize) -> Result<()> {
+        let mut awaited = None;
+        // Other uploads may take the room before this is polled again.
+        while !self.has_room_for_upload(bytes) && awaited < Some(self.last_seq.load(Relaxed)) {
+            let seq = self.record()?.seq;
+            Token::of_works(vec![self.position(seq).into_work()]).await?;
+            awaited = Some(seq);
         }
-        Ok(Token::of_works(vec![self.position(self.record()?.seq).into_work()]))
+        Ok(())
+    }
+
+    fn has_room_for_upload(&self, bytes: usize) -> bool {
+        let in_slots = bytes - bytes % SLOT + Heap::<B>::pinned_size(bytes % SLOT);
+        let queued = self.last_seq.load(Relaxed).saturating_sub(self.timeline.frontier.completed());
+        let operations = queued + self.stream.backlog.work_count() + bytes.div_ceil(SLOT) as u64;
+        operations < self.device.stream_depth
+            && self.stream.staging.is_within_limit(in_slots)
+            && self.stream.copy_budget.as_ref().is_none_or(|budget| budget.is_within_limit(bytes))
     }
 }
