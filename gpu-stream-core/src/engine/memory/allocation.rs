@@ -18,8 +18,7 @@ use crate::{
         timeline::{DeferredFree, OpStatus, QueuePosition, Timeline},
     },
     order::{History, Position, Positions},
-    sync::{Token, TokenList},
-    traits::FinishedEvent,
+    sync::Token,
 };
 
 /// The memory of one buffer, with its history. Its drop frees the memory after the work that uses it.
@@ -128,11 +127,8 @@ impl<B: Backend> Drop for Allocation<B> {
         let has_waiting_owner = block.is_on_loan() && block.place == Place::Device;
         self.release_after(block, &running);
         if has_waiting_owner && self.device.reactor_core().process.check().is_ok() {
-            // With no work at all the token would release here, and the owner's drop may block.
-            let finished = TokenList::new(self.device.reactor_core()).work(0, Arc::new(FinishedEvent(Ok(()))));
-            let last_work =
-                Token::of_works(running.iter().cloned().map(Position::into_work).chain([finished]).collect());
-            last_work.keep(ReturnOnDrop::new(&self.device.timelines, &self.device.heap));
+            let last_work = Token::of_works(running.iter().cloned().map(Position::into_work).collect());
+            last_work.keep(ReturnOnDrop::new(&self.device));
         }
     }
 }

@@ -11,7 +11,8 @@ use super::Heap;
 use crate::{
     backend::{Address, Backend},
     base::{Place, contain_and_warn, locks::Mutex},
-    engine::timeline::Registry,
+    engine::{DeviceCore, timeline::Registry},
+    sync::ReactorCore,
 };
 
 /// What keeps memory valid that is not the library's.
@@ -74,19 +75,32 @@ impl<B: Backend> Heap<B> {
 }
 
 /// A token keeps this for the last work on borrowed device memory, so that the owner gets it back unasked.
-pub(super) struct ReturnOnDrop<B: Backend>(Weak<Registry<B>>, Weak<Heap<B>>);
+pub(super) struct ReturnOnDrop<B: Backend> {
+    timelines: Weak<Registry<B>>,
+    heap: Weak<Heap<B>>,
+    reactor: Weak<ReactorCore>,
+}
 
 impl<B: Backend> ReturnOnDrop<B> {
-    pub(super) fn new(timelines: &Arc<Registry<B>>, heap: &Arc<Heap<B>>) -> Self {
-        Self(Arc::downgrade(timelines), Arc::downgrade(heap))
+    pub(super) fn new(device: &DeviceCore<B>) -> Self {
+        Self {
+            timelines: Arc::downgrade(&device.timelines),
+            heap: Arc::downgrade(&device.heap),
+            reactor: Arc::downgrade(device.reactor_core()),
+        }
     }
 }
 
+/// A token whose work has finished drops this at once, inside the buffer's drop, which must not wait for the owner's.
 impl<B: Backend> Drop for ReturnOnDrop<B> {
     fn drop(&mut self) {
-        if let (Some(timelines), Some(heap)) = (self.0.upgrade(), self.1.upgrade()) {
-            timelines.sweep_all();
-            heap.return_loans(Place::Device);
-        }
+        let Some(reactor) = self.reactor.upgrade() else { return };
+        let (timelines, heap) = (self.timelines.clone(), self.heap.clone());
+        reactor.defer_release(move || {
+            if let (Some(timelines), Some(heap)) = (timelines.upgrade(), heap.upgrade()) {
+                timelines.sweep_all();
+                heap.return_loans(Place::Device);
+            }
+        });
     }
 }

@@ -136,9 +136,14 @@ impl ReactorCore {
     /// Runs the user's drops where they hold up no future and no callback. For the actions of token lists.
     pub(in crate::sync) fn run_release(&self, code: impl FnOnce() + Send + 'static) {
         match self.options.drive {
-            Drive::Worker => self.release_list.push(Arc::new(FinishedEvent(Ok(()))), |_| code()),
+            Drive::Worker => self.defer_release(code),
             Drive::Manual => code(),
         }
+    }
+
+    /// Like `run_release`, but never inside this call.
+    pub(crate) fn defer_release(&self, code: impl FnOnce() + Send + 'static) {
+        self.release_list.push(Arc::new(FinishedEvent(Ok(()))), |_| code());
     }
 
     pub(super) fn has_work(&self) -> bool {
