@@ -5,6 +5,7 @@
 
 mod code;
 mod cuda_c;
+mod graph;
 mod info;
 mod memory;
 mod module;
@@ -14,6 +15,7 @@ pub use code::{HostBody, KernelCode, KernelLimits, ParamKind, Passing};
 #[cfg(feature = "nvrtc")]
 pub use cuda_c::Nvrtc;
 pub use cuda_c::{CompileTarget, Compiled, Symbols, compile_cuda_c};
+pub use graph::{CapturedWork, ExecutableGraph, GraphBuilder, GraphNode};
 pub use info::DeviceInfo;
 pub use memory::{ALIGNMENT, Address, Attempt, CopyShape, FirstContents, Region, Word};
 pub use module::{
@@ -274,6 +276,32 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     /// # Safety
     /// - The duties of each operation in the graph hold again.
     unsafe fn replay(&self, stream: &Self::Stream, graph: &mut Self::Graph) -> Result<()>;
+
+    /// A new graph with no nodes, if the backend has such graphs. Core prefers it to `capture`.
+    #[doc(hidden)]
+    fn graph_builder(&self) -> Result<Option<Box<dyn GraphBuilder<Self> + '_>>> {
+        Ok(None)
+    }
+
+    /// Whether the backend has `graph_builder` and `capture_foreign`. If not, core spreads a batch over several streams.
+    #[doc(hidden)]
+    fn has_patchable_graphs(&self) -> bool {
+        false
+    }
+
+    /// Captures what `submit`, which is foreign work, puts on `stream`, and runs none of it. The capture ends whatever happens.
+    ///
+    /// # Safety
+    /// - No queue is on `stream`, and no other thread uses it.
+    #[doc(hidden)]
+    unsafe fn capture_foreign(
+        &self,
+        stream: &Self::Stream,
+        submit: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Box<dyn CapturedWork<Self>>> {
+        let _ = (stream, submit);
+        Err(Error::Unavailable { what: "capturing foreign work", reason: "this backend has no graphs".to_owned() })
+    }
 
     /// Gives unused device memory back to the system. It may block.
     fn trim(&self) -> Result<()> {

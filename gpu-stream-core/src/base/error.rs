@@ -166,6 +166,16 @@ pub enum Error {
     #[non_exhaustive]
     WouldHang { call: &'static str, inside: &'static str },
 
+    /// [Keyed](crate::Foreign::keyed) foreign work put nothing on the stream that it was given.
+    #[error("foreign work {name:?} put nothing on the stream that it was given: set the library's stream on each call")]
+    #[non_exhaustive]
+    EmptyCapture { name: String },
+
+    /// [Keyed](crate::Foreign::keyed) foreign work differs from earlier work with the same key and arguments.
+    #[error("foreign work {name:?} has changed although its key has not: {difference}")]
+    #[non_exhaustive]
+    IncompleteKey { name: String, difference: String },
+
     /// A graph cannot hold this `operation`.
     #[error("{operation} cannot be recorded in a graph")]
     #[non_exhaustive]

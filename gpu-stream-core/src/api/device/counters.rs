@@ -32,4 +32,18 @@ pub struct Counters {
     pub borrowed_bytes: usize,
     /// Threads that are kept to copy large uploads and downloads.
     pub staging_threads: usize,
+    /// Stretches of [batches](crate::Queue::batch) that ran as a graph from the cache.
+    pub batch_hits: u64,
+    /// Stretches that were launched one operation at a time, as their shape was new.
+    pub batch_misses: u64,
+    /// Stretches for which a graph was built: their shape had repeated, or a node could not be patched.
+    pub batch_rebuilds: u64,
+    /// Operations of cached graphs that were patched, as their scalars, grids or addresses had changed.
+    pub batch_patches: u64,
+    /// Graphs that batches keep now.
+    pub batch_graphs: usize,
+    /// Bytes of device memory that are kept for the temporaries of later batches. They are not in `device_bytes`.
+    pub batch_bytes_cached: usize,
+    /// How often [keyed](crate::Foreign::keyed) foreign work was captured, which calls its library.
+    pub foreign_captures: u64,
 }

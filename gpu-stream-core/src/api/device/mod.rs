@@ -48,8 +48,16 @@ impl<B: Backend> Device<B> {
 
     /// A device on a backend that is open already, as in `Device::new(B::open(0)?, Waits::Strict)`.
     pub fn new(backend: B, options: impl Into<DeviceOptions>) -> Self {
-        let DeviceOptions { waits, reactor, trace, dropped_bytes, pinned_cache_bytes, spare_events, staging_threads } =
-            options.into();
+        let DeviceOptions {
+            waits,
+            reactor,
+            trace,
+            dropped_bytes,
+            pinned_cache_bytes,
+            spare_events,
+            staging_threads,
+            ..
+        } = options.into();
         let caps = Caps { dropped_bytes, pinned_cache_bytes, spare_events, staging_threads };
         Self(DeviceCore::new(backend, waits, reactor, trace, caps))
     }
@@ -215,6 +223,7 @@ impl<B: Backend> Device<B> {
             pinned_bytes_cached: heap.cached_pinned(),
             borrowed_bytes: heap.loans.bytes(),
             staging_threads: self.0.staging_threads.count(),
+            ..Counters::default()
         }
     }
 

@@ -28,6 +28,15 @@ pub struct DeviceOptions {
     /// How many threads help a large upload or download to copy. The first starts them, and they stay until
     /// [`Device::trim`](crate::Device::trim). By default one less than there are cores, and at most 11. More than 64 count as 64.
     pub staging_threads: Option<usize>,
+    /// The cap on graphs that [batches](crate::Queue::batch) keep for each stream. By default 64. Over it, the one that
+    /// has been unused for longest goes.
+    pub batch_graphs: Option<usize>,
+    /// The cap on device memory that each stream keeps between batches, so that their temporaries get the same addresses
+    /// again. By default 1 GiB, or an eighth of the device if that is more.
+    pub batch_bytes: Option<usize>,
+    /// Whether [keyed](crate::Foreign::keyed) foreign work is captured every time, and refused with
+    /// [`Error::IncompleteKey`](crate::Error::IncompleteKey) if it differs from the last with its key. It is slow, so it is for tests.
+    pub check_foreign_keys: bool,
 }
 
 impl DeviceOptions {
@@ -77,6 +86,24 @@ impl DeviceOptions {
     #[must_use]
     pub fn staging_threads(self, count: usize) -> Self {
         Self { staging_threads: Some(count), ..self }
+    }
+
+    /// Sets the cap on each stream's [cached graphs](field@Self::batch_graphs).
+    #[must_use]
+    pub fn batch_graphs(self, count: usize) -> Self {
+        Self { batch_graphs: Some(count), ..self }
+    }
+
+    /// Sets the cap on each stream's [memory for temporaries](field@Self::batch_bytes).
+    #[must_use]
+    pub fn batch_bytes(self, bytes: usize) -> Self {
+        Self { batch_bytes: Some(bytes), ..self }
+    }
+
+    /// Turns the [check of foreign keys](field@Self::check_foreign_keys) on or off.
+    #[must_use]
+    pub fn check_foreign_keys(self, check_foreign_keys: bool) -> Self {
+        Self { check_foreign_keys, ..self }
     }
 }
 

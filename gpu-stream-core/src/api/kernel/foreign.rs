@@ -3,6 +3,7 @@
 use std::{
     any::{Any, TypeId},
     fmt,
+    hash::Hash,
 };
 
 use super::{Args, Arguments, KernelDef, Packed, RawArgs, Signature, check_signature};
@@ -53,6 +54,20 @@ impl<'f, S: Signature> Foreign<'f, S> {
     pub fn on<N: Stream>(mut self, submit: impl FnOnce(&N, S::Raw) -> Result<()> + 'f) -> Self {
         let native = |stream: &dyn Any, raw| submit(stream.downcast_ref().expect("picked by its type id"), raw);
         self.natives.push((TypeId::of::<N>(), Box::new(native)));
+        self
+    }
+
+    /// Lets a [batch](Queue::batch) defer this work. `key` holds all that it depends on but its name and its arguments.
+    ///
+    /// On CUDA the closure given to [`on`](Self::on) then gets a private stream under capture, and is not called again
+    /// while the key and the arguments stay the same. Outside a batch the key changes nothing.
+    ///
+    /// # Safety
+    /// - An equal name, key and arguments mean equal work. [`check_foreign_keys`](crate::DeviceOptions::check_foreign_keys) tests that.
+    /// - All the device memory that the work touches is an argument, a library's workspace included.
+    /// - The closure uses only the stream that it gets, and does not wait for it.
+    pub unsafe fn keyed(self, key: impl Hash) -> Self {
+        let _ = key;
         self
     }
 }

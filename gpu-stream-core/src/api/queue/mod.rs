@@ -1,6 +1,7 @@
 //! A stream with a timeline: it knows what each operation touches, and what it follows.
 
 mod alloc;
+mod batch;
 mod copy;
 mod download;
 mod event;
