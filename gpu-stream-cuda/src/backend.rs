@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use gpu_stream_core::{
     Access, Backend, Event, EventKind, GpuCode, Grid, Place, Result, StreamOptions,
     backend::{
-        Address, ArgumentSlot, ArgumentWords, Attempt, CopyShape, DeviceInfo, EntryPoint, FirstContents, KernelCode,
-        KernelLimits, LaunchContext, LoadedModule, Region, Word,
+        Address, ArgumentSlot, ArgumentWords, Attempt, CapturedWork, CopyShape, DeviceInfo, EntryPoint, FirstContents,
+        GraphBuilder, KernelCode, KernelLimits, LaunchContext, LoadedModule, Region, Word,
     },
 };
 
@@ -16,6 +16,7 @@ use crate::{
     copy,
     driver::{Driver, call},
     gate::{self, Gates},
+    graph::{Builder, Captured},
     memory::{self, MemoryPool},
     module::{CudaModule, bad_kernel},
     registration,
@@ -192,13 +193,29 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn capture(&self, origin: &CudaStream, submit: &mut dyn FnMut() -> Result<()>) -> Result<Option<CudaGraph>> {
-        // Under the sanitizer, core submits a graph's operations again for each replay.
-        self.context.sanitizer.is_none().then(|| CudaGraph::capture(origin, submit)).transpose()
+        self.has_patchable_graphs().then(|| CudaGraph::capture(origin, submit)).transpose()
     }
 
     unsafe fn replay(&self, stream: &CudaStream, graph: &mut CudaGraph) -> Result<()> {
         // SAFETY: the caller's duty.
         unsafe { graph.launch(stream) }
+    }
+
+    fn graph_builder(&self) -> Result<Option<Box<dyn GraphBuilder<Self> + '_>>> {
+        Ok(if self.has_patchable_graphs() { Some(Box::new(Builder::new(&self.context)?)) } else { None })
+    }
+
+    /// The sanitizer misses the order of a graph's branches, so under it core submits the operations to streams.
+    fn has_patchable_graphs(&self) -> bool {
+        self.context.sanitizer.is_none()
+    }
+
+    unsafe fn capture_foreign(
+        &self,
+        stream: &CudaStream,
+        submit: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Box<dyn CapturedWork<Self>>> {
+        Ok(Box::new(Captured::new(stream, &mut || self.run_foreign(&mut *submit))?))
     }
 
     fn trim(&self) -> Result<()> {

@@ -90,3 +90,20 @@ pub(crate) unsafe fn copy_2d(
     // SAFETY: the caller's duty.
     unsafe { call!(entered, cuMemcpy3DPeerAsync(&one_layer, stream)) }
 }
+
+/// A copy within one context, as a graph's node.
+pub(crate) fn node_parameters(
+    from: Region<'_, Cuda>,
+    to: Region<'_, Cuda>,
+    mut shape: CopyShape,
+) -> sys::CUDA_MEMCPY3D {
+    if shape.height == 1 {
+        // The driver limits a pitch, but not the width of a single row.
+        (shape.from_pitch, shape.to_pitch) = (0, 0);
+    }
+    description!(
+        CUDA_MEMCPY3D, from, to, shape, Depth: 1,
+        reserved0: null_mut(), srcZ: 0, srcLOD: 0, srcHeight: 0,
+        reserved1: null_mut(), dstZ: 0, dstLOD: 0, dstHeight: 0
+    )
+}

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CStr, c_char},
+    ops::Range,
     sync::OnceLock,
 };
 
@@ -22,7 +23,7 @@ type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) ->
 
 /// The calls that describe a module, which drivers have from CUDA 12.4. Older bindings lack them.
 pub(crate) struct Reflection {
-    pub(crate) parameter_info: unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> CUresult,
+    parameter_info: unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> CUresult,
     pub(crate) function_count: unsafe extern "C" fn(*mut u32, sys::CUmodule) -> CUresult,
     pub(crate) functions: unsafe extern "C" fn(*mut sys::CUfunction, u32, sys::CUmodule) -> CUresult,
     pub(crate) function_name: unsafe extern "C" fn(*mut *const c_char, sys::CUfunction) -> CUresult,
@@ -39,6 +40,23 @@ impl Reflection {
                 functions: *library.get("cuModuleEnumerateFunctions")?,
                 function_name: *library.get("cuFuncGetName")?,
             })
+        }
+    }
+
+    /// Where each parameter of `function` lies among the bytes of them all.
+    ///
+    /// # Safety
+    /// - `function` is alive, and its context is current.
+    pub(crate) unsafe fn parameters(&self, function: sys::CUfunction) -> Result<Vec<Range<usize>>> {
+        let mut parameters = Vec::new();
+        loop {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the caller's duty; and the pointers are valid.
+            match unsafe { (self.parameter_info)(function, parameters.len(), &mut offset, &mut size) } {
+                // No call gives the count, but this is the answer past the last.
+                CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(parameters),
+                result => check("cuFuncGetParamInfo", result).map(|()| parameters.push(offset..offset + size))?,
+            }
         }
     }
 }

@@ -2,22 +2,18 @@
 
 use std::{ffi::c_void, fmt, ptr::null_mut, sync::Arc};
 
-use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
+use cudarc::driver::sys::{self, CUfunction_attribute};
 use gpu_stream_core::{
     Grid, Result, Stream, StreamKind,
     backend::{ArgumentSlot, ArgumentWords, KernelLimits},
 };
 use smallvec::SmallVec;
 
-use crate::{
-    CudaStream,
-    context::Context,
-    driver::{call, check},
-    module::RawModule,
-};
+use crate::{CudaStream, context::Context, driver::call, module::RawModule};
 
-/// Up to this many, a launch does not allocate. It is sixteen slices, each a pointer and a length.
-const INLINE_PARAMS: usize = 32;
+/// One for each parameter. A launch or a patch allocates only past sixteen slices, each a pointer and a length.
+pub(crate) type ParameterPointers = SmallVec<[*mut c_void; 32]>;
+
 const EMPTY_KERNEL: &str = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }\n";
 
 /// A kernel's GPU body, with the module that it is in.
@@ -62,16 +58,9 @@ impl CudaFunction {
     /// `None` if the driver is too old to tell.
     pub(crate) fn parameter_sizes(&self) -> Result<Option<Vec<usize>>> {
         let Some(reflection) = &self.context().driver.reflection else { return Ok(None) };
-        let (_entered, mut sizes) = (self.context().enter()?, Vec::new());
-        loop {
-            let (mut offset, mut size) = (0, 0);
-            // SAFETY: the function is alive, and the pointers are valid.
-            match unsafe { (reflection.parameter_info)(self.handle, sizes.len(), &mut offset, &mut size) } {
-                // No call gives the count, but this is the answer past the last.
-                CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(Some(sizes)),
-                result => check("cuFuncGetParamInfo", result).map(|()| sizes.push(size))?,
-            }
-        }
+        let _entered = self.context().enter()?;
+        // SAFETY: the function is alive, and its context is current.
+        Ok(Some(unsafe { reflection.parameters(self.handle) }?.iter().map(|bytes| bytes.len()).collect()))
     }
 
     pub(crate) fn blocks_per_multiprocessor(&self, grid: &Grid) -> Result<u32> {
@@ -91,9 +80,8 @@ impl CudaFunction {
     /// - As for [`Backend::launch`](gpu_stream_core::Backend::launch).
     #[inline]
     pub(crate) unsafe fn launch(&self, stream: &CudaStream, grid: &Grid, arguments: ArgumentWords<'_>) -> Result<()> {
-        let pointer = |slot: &ArgumentSlot| arguments.words.as_ptr().wrapping_add(slot.word as usize).cast_mut().cast();
-        let mut params = SmallVec::<[*mut c_void; INLINE_PARAMS]>::new();
-        params.extend(arguments.slots.iter().map(pointer));
+        let mut params = ParameterPointers::new();
+        params.extend(pointers_to(arguments));
         let ([blocks_x, blocks_y, blocks_z], [x, y, z], shared) = (grid.blocks, grid.threads, grid.shared_memory);
         let (function, stream, params) = (self.handle, stream.cu_stream(), params.as_mut_ptr());
         // SAFETY: the driver only reads the parameters, during the call. The rest is the caller's duty.
@@ -110,6 +98,36 @@ impl CudaFunction {
             }
         }
     }
+
+    /// A launch as a graph's node. The result points into `pointers`, which was empty, and through it into the arguments.
+    #[inline]
+    pub(crate) fn node_parameters(
+        &self,
+        grid: &Grid,
+        arguments: ArgumentWords<'_>,
+        pointers: &mut ParameterPointers,
+    ) -> sys::CUDA_KERNEL_NODE_PARAMS {
+        pointers.extend(pointers_to(arguments));
+        sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.handle,
+            gridDimX: grid.blocks[0],
+            gridDimY: grid.blocks[1],
+            gridDimZ: grid.blocks[2],
+            blockDimX: grid.threads[0],
+            blockDimY: grid.threads[1],
+            blockDimZ: grid.threads[2],
+            sharedMemBytes: grid.shared_memory,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        }
+    }
+}
+
+#[inline]
+fn pointers_to(arguments: ArgumentWords<'_>) -> impl Iterator<Item = *mut c_void> {
+    arguments.slots.iter().map(move |slot| arguments.words.as_ptr().wrapping_add(slot.word as usize).cast_mut().cast())
 }
 
 /// The first launch would grow the context's stack, and wait for all work to do so. A load waits anyway.

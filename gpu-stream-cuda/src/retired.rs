@@ -17,6 +17,7 @@ use crate::{
 pub(crate) enum Retired {
     Event(sys::CUevent),
     Graph(sys::CUgraphExec),
+    GraphTemplate(sys::CUgraph),
     Stream(#[expect(dead_code, reason = "it is there to be dropped")] Handle),
 }
 
@@ -30,6 +31,7 @@ impl Drop for Retired {
             match *self {
                 Self::Event(event) => check("cuEventDestroy_v2", sys::cuEventDestroy_v2(event)),
                 Self::Graph(graph) => check("cuGraphExecDestroy", sys::cuGraphExecDestroy(graph)),
+                Self::GraphTemplate(graph) => check("cuGraphDestroy", sys::cuGraphDestroy(graph)),
                 Self::Stream(_) => Ok(()),
             }
         });

@@ -54,6 +54,8 @@ pub trait ExecutableGraph<B: Backend>: Send {
 
     /// # Safety
     /// - The duties of each node hold now, and the graph's edges order those that conflict.
+    /// - No node has pinned memory that was freed or unregistered since the node was added or patched, or since a child
+    ///   was captured, even if new memory has that address. The CUDA driver would crash. Device memory has no such rule.
     unsafe fn launch(&mut self, stream: &B::Stream) -> Result<()>;
 }
 

@@ -79,6 +79,14 @@ pub struct CopyShape {
     pub to_pitch: usize,
 }
 
+impl CopyShape {
+    /// For the tests of backends.
+    #[doc(hidden)]
+    pub fn new(width: usize, height: usize, from_pitch: usize, to_pitch: usize) -> Self {
+        Self { width, height, from_pitch, to_pitch }
+    }
+}
+
 /// What a fill repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Word {

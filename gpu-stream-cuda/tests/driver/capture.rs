@@ -42,7 +42,7 @@ fn capture_during(meanwhile: impl FnOnce() -> Outcome + Send) -> Outcome<(CUresu
     }
 }
 
-fn assert_harmless(meanwhile: impl FnOnce() -> Outcome + Send) -> Outcome {
+pub fn assert_harmless(meanwhile: impl FnOnce() -> Outcome + Send) -> Outcome {
     let (ended, outcome) = capture_during(meanwhile)?;
     assert_eq!(ended, CUresult::CUDA_SUCCESS, "meanwhile: {outcome:?}");
     outcome

@@ -3,13 +3,16 @@
 //! Without a GPU these tests are ignored, or fail if `GPU_STREAM_REQUIRE_CUDA=1`. They run one at a time.
 
 mod capture;
+mod captured_work;
 mod children;
 #[cfg(feature = "nvrtc")]
 mod compiling;
 mod contexts;
+mod cublas;
 mod cudarc_interop;
 mod exit;
 mod foreign;
+mod graph_nodes;
 mod loading;
 mod memory;
 mod parameters;
@@ -60,6 +63,8 @@ fn main() -> ExitCode {
         foreign::TESTS,
         contexts::TESTS,
         capture::TESTS,
+        graph_nodes::TESTS,
+        captured_work::TESTS,
         exit::TESTS,
         stalls::TESTS,
         memory::TESTS,
@@ -73,6 +78,9 @@ fn main() -> ExitCode {
     trials.extend(loading::NVRTC_TESTS.iter().map(|test| trial(test, nvrtc.clone())));
     let newer_driver = gpu.and_then(|_| support::find_newer_driver());
     trials.extend(parameters::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
+    trials.extend(captured_work::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
+    let cublas = newer_driver.and_then(|()| cublas::find());
+    trials.extend(captured_work::CUBLAS_TESTS.iter().map(|test| trial(test, cublas.clone())));
     #[cfg(feature = "nvrtc")]
     {
         trials.extend(compiling::TESTS.iter().map(|test| trial(test, nvrtc.clone())));
