@@ -16,7 +16,7 @@ const ACTIVATIONS: [&str; 3] = ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"];
 
 /// What matters of `config.json`, by its names there. As in Transformers, a missing key has GPT-2's value.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, expecting = "an object")]
+#[serde(default)]
 #[allow(missing_docs, reason = "Transformers' `GPT2Config` defines them")]
 pub struct Config {
     pub model_type: String,

@@ -34,7 +34,7 @@ impl<B: Backend> Model<B> {
         let Request { position, capacity, caches, hidden, normed, qkv, mixed, inner, update, workspace, .. } = request;
         let (width, head_size, epsilon) = (config.n_embd as u32, config.head_size() as u32, config.layer_norm_epsilon);
         let mut multiply = |linear: &Linear<B>, input: &_, output: &mut _| {
-            blas.multiply(queue, (&linear.matrix, input, output), workspace)
+            blas.multiply(queue, &linear.matrix, input, output, workspace)
         };
 
         // These two ranges and `position` are all that changes from one token to the next. A batch patches them.
@@ -69,7 +69,7 @@ impl<B: Backend> Model<B> {
     /// Writes to `token` the one that is most likely to follow those that were fed.
     pub fn choose(&self, queue: &Queue<B>, request: &mut Request<B>, token: ViewMut<'_, B, u32>) -> Result<()> {
         let Request { normed, logits, workspace, .. } = request;
-        self.blas.multiply(queue, (self.weights.head(), normed, logits), workspace)?;
+        self.blas.multiply(queue, self.weights.head(), normed, logits, workspace)?;
         queue.launch(&self.kernels.argmax, argmax_grid(), (&*logits, token))
     }
 }

@@ -29,7 +29,9 @@ impl Blas {
     pub fn multiply<B: Backend>(
         &self,
         queue: &Queue<B>,
-        (matrix, input, output): (&Buffer<B, f32>, &Buffer<B, f32>, &mut Buffer<B, f32>),
+        matrix: &Buffer<B, f32>,
+        input: &Buffer<B, f32>,
+        output: &mut Buffer<B, f32>,
         workspace: &mut Buffer<B, u8>,
     ) -> Result<()> {
         assert_eq!(matrix.len(), output.len() * input.len());

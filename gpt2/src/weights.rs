@@ -82,7 +82,7 @@ impl<B: Backend> Weights<B> {
     }
 }
 
-/// A checkpoint's layers have a column for each output, and a product is faster along rows.
+/// A checkpoint's layers have a column for each output, but its head has a row. With rows for all, one product serves.
 fn transpose(matrix: &[f32], columns: usize) -> Vec<f32> {
     let matrix = ndarray::ArrayView2::from_shape((matrix.len() / columns, columns), matrix).expect("it has whole rows");
     matrix.t().as_standard_layout().into_owned().into_raw_vec_and_offset().0

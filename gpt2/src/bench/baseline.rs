@@ -1,4 +1,4 @@
-//! The same kernels and products by hand: cudarc with its tracking off, and a stream and a cuBLAS handle for each request.
+//! The same kernels and products by hand: untracked cudarc, with a stream and a cuBLAS handle for each request.
 
 use std::{error::Error, ptr::null_mut, sync::Arc};
 

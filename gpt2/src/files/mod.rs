@@ -38,10 +38,9 @@ impl Folder {
 }
 
 fn read_config(file: &ModelFile) -> Result<Config> {
-    let text = file.text()?;
     // Serde would take an array for a struct too.
-    serde_json::from_str::<serde_json::Map<_, _>>(text).map_err(|error| file.error(format!("bad JSON: {error}")))?;
-    let config: Config = serde_json::from_str(text).map_err(|error| file.error(error))?;
+    file.json()?;
+    let config: Config = serde_json::from_str(file.text()?).map_err(|error| file.error(error))?;
     config.check().map(|()| config).map_err(|problem| file.error(problem))
 }
 
@@ -70,6 +69,11 @@ impl ModelFile {
     fn text(&self) -> Result<&str> {
         let text = str::from_utf8(&self.bytes).map_err(|error| self.error(format!("it is not UTF-8: {error}")))?;
         Ok(text.trim_start_matches('\u{feff}'))
+    }
+
+    fn json(&self) -> Result<serde_json::Value> {
+        let object = serde_json::from_str(self.text()?).map(serde_json::Value::Object);
+        object.map_err(|error| self.error(format!("it is no JSON object: {error}")))
     }
 
     fn error(&self, problem: impl Display) -> Error {

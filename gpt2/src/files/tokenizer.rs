@@ -16,6 +16,10 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub(super) fn new(file: ModelFile, config: &Config) -> Result<Self> {
+        // This comes first, as `tokenizers` allocates tables as long as the largest token.
+        let json = file.json()?;
+        let vocabulary = json["model"]["vocab"].as_object().into_iter().flat_map(|vocabulary| vocabulary.values());
+        check_range(&file, vocabulary.filter_map(|token| token.as_u64()), config.vocab_size)?;
         let inner = tokenizers::from_str(file.text()?).map_err(|error| file.error(error))?;
         Ok(Self { file, inner, vocab_size: config.vocab_size })
     }
@@ -26,10 +30,8 @@ impl Tokenizer {
         let options = EncodeOptions::default().without_padding().without_truncation();
         let encodings = self.inner.encode(text, &options).wait().map_err(|error| self.file.error(error))?;
         let tokens: Vec<u32> = encodings.iter().flat_map(|encoding| encoding.ids()).copied().collect();
-        if let Some(token) = tokens.iter().find(|token| **token as usize >= self.vocab_size) {
-            let size = self.vocab_size;
-            return Err(self.file.error(format!("it gives token {token}, but config.json's `vocab_size` is {size}")));
-        }
+        // Added tokens, such as one for padding, often lie beyond the model's. That matters only if the text has one.
+        check_range(&self.file, tokens.iter().map(|token| u64::from(*token)), self.vocab_size)?;
         // BPE drops in silence what its vocabulary lacks.
         let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
         if self.inner.get_normalizers().is_empty()
@@ -46,6 +48,13 @@ impl Tokenizer {
             return Err(self.file.error(format!("it lacks token {token}, which the model has")));
         }
         self.inner.decode(tokens, &DecodeOptions::keep_specials()).map_err(|error| self.file.error(error))
+    }
+}
+
+fn check_range(file: &ModelFile, tokens: impl Iterator<Item = u64>, vocab_size: usize) -> Result<()> {
+    match tokens.max().filter(|token| *token >= vocab_size as u64) {
+        Some(token) => Err(file.error(format!("it has token {token}, but config.json's `vocab_size` is {vocab_size}"))),
+        None => Ok(()),
     }
 }
 

@@ -23,7 +23,7 @@ type Reads = Bare<In<f32>>;
 type Writes<T = f32> = Bare<InOut<T>>;
 /// Two addends, the gain, the shift, the residual stream, its norm, the width, and epsilon.
 type Norm = (Reads, Reads, Reads, Reads, Writes, Writes, u32, f32);
-/// Query, key and value, their bias, the cache's keys and values, the output, a head's size, the position, and the scale.
+/// Query, key and value, their bias, the cached keys and values, the output, a head's size, the position and the scale.
 type Attend = (Reads, Reads, Writes<Chunk>, Writes<Chunk>, Writes, u32, u32, f32);
 type BiasGelu = (Reads, InOut<f32>);
 type Argmax = (In<f32>, Writes<u32>);
