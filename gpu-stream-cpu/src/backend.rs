@@ -197,8 +197,22 @@ unsafe impl Backend for Cpu {
         }
     }
 
+    unsafe fn note_unwritten_on(
+        &self,
+        stream: &CpuStream,
+        address: Address,
+        bytes: usize,
+        allocated: usize,
+    ) -> Result<()> {
+        if bytes == 0 || self.device.ptx.options.skip_kernel_bodies {
+            return Ok(());
+        }
+        self.device.memory.unwritten.expect_more();
+        stream.submit(Work::Unwrite { address, bytes, allocated })
+    }
+
     fn note_writes(&self, stream: &CpuStream, accesses: impl Iterator<Item = MemoryAccess>) -> Result<()> {
-        match self.device.memory.unwritten.has_any() {
+        match self.device.memory.unwritten.may_have_any_later() {
             true => stream.submit(Work::NoteWrites(accesses.collect())),
             false => Ok(()),
         }
@@ -324,6 +338,10 @@ unsafe impl Backend for Cpu {
             _ => Box::default(),
         };
         self.submit_launch(stream, body, || Work::launch(body, grid, arguments.words, listed))
+    }
+
+    fn needs_description(&self, CpuFunction(body): &CpuFunction) -> bool {
+        body.ptx.is_some()
     }
 
     fn resident_blocks(&self, function: &CpuFunction, grid: &Grid) -> Result<u32> {

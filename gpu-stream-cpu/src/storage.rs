@@ -9,7 +9,7 @@ use gpu_stream_core::{
 use memmap2::{MmapMut, MmapOptions};
 
 /// New memory is junk, so that a missing write shows.
-const POISON: u8 = 0xCD;
+pub(crate) const POISON: u8 = 0xCD;
 /// Where not all of it is, this much is. More would cost a pass over it.
 const POISONED: usize = 4096;
 /// From this size on device memory is mapped, so that the system commits only the pages that are touched.

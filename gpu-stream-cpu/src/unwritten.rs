@@ -102,6 +102,8 @@ pub(crate) struct Unwritten {
     allocations: Mutex<Allocations>,
     /// Relaxed is enough: work that needs to see an allocation here is ordered after whatever listed it.
     has_any: AtomicBool,
+    /// Work on a stream lists allocations too, so that one may be listed by the time that other work runs.
+    is_listed_by_work: AtomicBool,
 }
 
 impl Unwritten {
@@ -113,8 +115,18 @@ impl Unwritten {
     }
 
     #[inline]
-    pub(crate) fn has_any(&self) -> bool {
+    fn has_any(&self) -> bool {
         self.has_any.load(Relaxed)
+    }
+
+    /// Work that lists an allocation is about to be submitted.
+    pub(crate) fn expect_more(&self) {
+        self.is_listed_by_work.store(true, Relaxed);
+    }
+
+    /// Whether there may be unwritten bytes when work that is submitted now runs.
+    pub(crate) fn may_have_any_later(&self) -> bool {
+        self.has_any() || self.is_listed_by_work.load(Relaxed)
     }
 
     #[inline]
@@ -150,9 +162,9 @@ impl Unwritten {
         self.edit_if_any(|allocations| writes.for_each(|write| allocations.mark(&write.extent)));
     }
 
-    /// Unlists the allocation that `extent` is all of, if kernels have written it all. Later ones then run faster.
+    /// Unlists the allocation that `extent` begins, if kernels have written it all. Later ones then run faster.
     pub(crate) fn remove_if_written(&self, extent: &Extent) {
-        let is_complete = |listed: &mut Listed| *extent == listed.allocation.clone().into() && listed.is_complete();
+        let is_complete = |listed: &mut Listed| extent.hull().start == listed.allocation.start && listed.is_complete();
         self.edit_if_any(|allocations| {
             if allocations.around(extent).is_some_and(is_complete) {
                 allocations.0.remove(&extent.hull().start);

@@ -15,7 +15,7 @@ use crate::{
     device::{DeviceState, Fault},
     function::{Body, slices_of},
     ptx::{PtxLaunch, Turn},
-    storage::junk_in_device_memory,
+    storage::{POISON, junk_in_device_memory},
     tripwire::{Kept, range_access},
 };
 
@@ -39,6 +39,12 @@ pub(crate) enum Work {
     ZeroNew {
         address: Address,
         bytes: usize,
+    },
+    /// The first `bytes` of an allocation become like new memory: junk, and unwritten.
+    Unwrite {
+        address: Address,
+        bytes: usize,
+        allocated: usize,
     },
     Copy {
         from: CopySide,
@@ -80,6 +86,15 @@ impl Work {
                     fill(address, Word::U8(0), junk_in_device_memory(bytes))
                 })
             }
+            &Self::Unwrite { address, bytes, allocated } => with_write(device, address, allocated, || {
+                // SAFETY: as for a fill.
+                unsafe { fill(address, Word::U8(POISON), junk_in_device_memory(bytes)) };
+                let start = address.0 as usize;
+                device.memory.unwritten.add(start..start + allocated);
+                if bytes < allocated {
+                    device.memory.unwritten.mark(&(start + bytes..start + allocated).into());
+                }
+            }),
             &Self::Copy { ref from, ref to, width, height } => Ok(copy(from, to, width, height)?),
             Self::Launch { body, grid, words, listed } => {
                 let mut of_signature = SmallVec::<[_; 4]>::new();

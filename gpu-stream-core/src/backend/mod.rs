@@ -115,6 +115,28 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         let _ = (address, bytes);
     }
 
+    /// Whether batches may keep the memory of their temporaries, and give it to new buffers in stream order.
+    #[doc(hidden)]
+    fn may_keep_temporaries(&self) -> bool {
+        self.may_recycle(1, FirstContents::Written)
+    }
+
+    /// `note_unwritten` at this point of `stream`, for the first `bytes` of an allocation that earlier work may have used.
+    ///
+    /// # Safety
+    /// - As for a `fill` of the whole allocation, which has `allocated` bytes.
+    #[doc(hidden)]
+    unsafe fn note_unwritten_on(
+        &self,
+        stream: &Self::Stream,
+        address: Address,
+        bytes: usize,
+        allocated: usize,
+    ) -> Result<()> {
+        let _ = (stream, address, bytes, allocated);
+        Ok(())
+    }
+
     /// Work that the backend does not see has these accesses at this point of `stream`, and may write all but the reads.
     #[doc(hidden)]
     fn note_writes(&self, stream: &Self::Stream, accesses: impl Iterator<Item = MemoryAccess>) -> Result<()> {
@@ -173,8 +195,11 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         to: Region<'_, Self>,
         shape: CopyShape,
     ) -> Result<()> {
+        let CopyShape { width, height, from_pitch, to_pitch } = shape;
         // SAFETY: the caller's duty.
-        unsafe { copy_each_row(self, stream, from, to, shape) }
+        (0..height).try_for_each(|row| unsafe {
+            self.copy(stream, from.offset(row * from_pitch), to.offset(row * to_pitch), width)
+        })
     }
 
     /// Makes memory that the backend did not allocate usable like its own, and gives the address at which kernels find
@@ -254,6 +279,13 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         let _ = context;
         // SAFETY: the caller's duty.
         unsafe { self.launch(stream, function, grid, arguments.words) }
+    }
+
+    /// Whether `launch_with` may ask for the description of a launch of `function`. A batch must then take it beforehand.
+    #[doc(hidden)]
+    fn needs_description(&self, function: &Self::Function) -> bool {
+        let _ = function;
+        !self.has_patchable_graphs()
     }
 
     /// Builds a graph from what `submit` puts on `origin` and on streams forked from it, and runs none of it.
@@ -378,19 +410,4 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
     fn end_host_access(&self, address: Address, bytes: usize, access: Access) {
         let _ = (address, bytes, access);
     }
-}
-
-/// # Safety
-/// - As for [`Backend::copy_2d`].
-pub(crate) unsafe fn copy_each_row<B: Backend>(
-    backend: &B,
-    stream: &B::Stream,
-    from: Region<'_, B>,
-    to: Region<'_, B>,
-    CopyShape { width, height, from_pitch, to_pitch }: CopyShape,
-) -> Result<()> {
-    // SAFETY: the caller's duty.
-    (0..height).try_for_each(|row| unsafe {
-        backend.copy(stream, from.offset(row * from_pitch), to.offset(row * to_pitch), width)
-    })
 }

@@ -166,16 +166,6 @@ pub enum Error {
     #[non_exhaustive]
     WouldHang { call: &'static str, inside: &'static str },
 
-    /// [Keyed](crate::Foreign::keyed) foreign work put nothing on the stream that it was given.
-    #[error("foreign work {name:?} put nothing on the stream that it was given: set the library's stream on each call")]
-    #[non_exhaustive]
-    EmptyCapture { name: String },
-
-    /// [Keyed](crate::Foreign::keyed) foreign work differs from earlier work with the same key and arguments.
-    #[error("foreign work {name:?} has changed although its key has not: {difference}")]
-    #[non_exhaustive]
-    IncompleteKey { name: String, difference: String },
-
     /// A graph cannot hold this `operation`.
     #[error("{operation} cannot be recorded in a graph")]
     #[non_exhaustive]
@@ -215,6 +205,16 @@ pub enum Error {
     /// An error from outside the library, such as that of a host task or of foreign work.
     #[error(transparent)]
     Other(Arc<dyn std::error::Error + Send + Sync>),
+
+    /// [Keyed](crate::Foreign::keyed) foreign work put nothing on the stream that it was given.
+    #[error("foreign work {name:?} put nothing on the stream that it was given: set the library's stream on each call")]
+    #[non_exhaustive]
+    EmptyCapture { name: String },
+
+    /// [Keyed](crate::Foreign::keyed) foreign work differs from earlier work with the same key and arguments.
+    #[error("foreign work {name:?} has changed although its key has not: {difference}")]
+    #[non_exhaustive]
+    IncompleteKey { name: String, difference: String },
 }
 
 fn describe_bad_kernel(kernel: &str) -> String {

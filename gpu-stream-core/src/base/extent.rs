@@ -80,6 +80,12 @@ impl Extent {
             && ((self.is_contiguous() && other.is_contiguous()) || self.last_overlap(other).is_some())
     }
 
+    /// Whether it has every byte of `other`, as far as that is quick to tell.
+    #[inline]
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self == other || (self.is_contiguous() && self.start <= other.start && other.end <= self.end)
+    }
+
     /// The highest run of bytes that the two have in common.
     ///
     /// It visits two rows if one pitch is a multiple of the other, and otherwise until the two line up again.

@@ -19,6 +19,7 @@ mod process;
 mod ptx_entries;
 mod race;
 mod range_set;
+mod recent;
 mod rows;
 mod site;
 #[cfg(not(gpu_stream_loom))]
@@ -45,8 +46,9 @@ pub use process::Process;
 pub(crate) use ptx_entries::ptx_entries;
 pub use race::{Hazard, Race, RaceSide};
 pub use range_set::RangeSet;
+pub(crate) use recent::Recent;
 pub(crate) use rows::{Piece, Rows};
-pub(crate) use site::{BufferName, OpName, Site};
+pub(crate) use site::{BufferName, OpName, RecordedAccess, Site};
 pub use stream_options::{Priority, PriorityRange, StreamId, StreamKind, StreamOptions};
 pub(crate) use user_code::{Awaited, UserCode, contain_and_warn};
 pub use user_code::{as_kernel_body, contain, permit_blocking};

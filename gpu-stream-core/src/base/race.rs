@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range, panic::Location};
 
-use super::{Access, BufferName, ElementType, OpName, Site, StreamId};
+use super::{Access, BufferName, ElementType, OpName, RecordedAccess, Site, StreamId};
 
 /// Two conflicting accesses that nothing orders. The later one was refused.
 ///
@@ -51,17 +51,38 @@ pub enum Hazard {
 pub struct RaceSide {
     /// How it uses the range. A shared access counts as a write in [`Race::hazard`].
     pub access: Access,
-    /// The source line that submitted it.
+    /// The source line that submitted it, or that recorded it into a graph.
     pub location: &'static Location<'static>,
+    /// For an operation of a graph, the source line of the replay.
+    pub replayed_at: Option<&'static Location<'static>>,
     queue: Option<(StreamId, String)>,
     name: OpName,
 }
+
+/// An access in a graph, with a run of bytes on which it races.
+type RecordedRun<'a> = (&'a RecordedAccess, Range<usize>);
 
 impl RaceSide {
     /// `queue` is its id and name; `None` for the host.
     pub(crate) fn new(access: Access, queue: Option<(StreamId, &str)>, site: Site<'_>) -> Self {
         let queue = queue.map(|(id, name)| (id, name.to_owned()));
-        Self { access, queue, location: site.location, name: site.name.clone() }
+        Self { access, queue, location: site.location, replayed_at: None, name: site.name.clone() }
+    }
+
+    /// Turns a replay into one of its operations with this access to `bytes`, and narrows those to the operation's.
+    fn name_recorded(
+        &mut self,
+        buffer: u64,
+        bytes: &mut Range<usize>,
+        choose: impl for<'a> FnOnce(std::vec::IntoIter<RecordedRun<'a>>) -> Option<RecordedRun<'a>>,
+    ) {
+        let OpName::Replay(recorded) = self.name.clone() else { return };
+        let alike = recorded.iter().filter(|it| it.buffer == buffer && it.access == self.access);
+        let racing = alike.filter_map(|it| Some((it, it.extent.last_overlap(&bytes.clone().into())?)));
+        if let Some((named, run)) = choose(racing.collect::<Vec<_>>().into_iter()) {
+            self.replayed_at = Some(self.location);
+            (self.name, self.location, *bytes) = (named.name.clone(), named.location, run);
+        }
     }
 
     /// The operation's label, its kernel's name, or a word such as `upload`.
@@ -93,13 +114,21 @@ impl RaceSide {
 }
 
 impl Race {
-    pub(crate) fn new(buffer: &BufferName, bytes: Range<usize>, earlier: RaceSide, later: RaceSide) -> Self {
+    pub(crate) fn new(
+        buffer: &BufferName,
+        mut bytes: Range<usize>,
+        mut earlier: RaceSide,
+        mut later: RaceSide,
+    ) -> Self {
         let hazard = match (earlier.access, later.access) {
             (Access::Read, _) => Hazard::WriteAfterRead,
             (_, Access::Read) => Hazard::ReadAfterWrite,
             _ => Hazard::WriteAfterWrite,
         };
-        let BufferName { given, allocated_at, element: ElementType { size: element, .. } } = buffer.clone();
+        let BufferName { serial, given, allocated_at, element: ElementType { size: element, .. } } = buffer.clone();
+        // As if the graph's operations had been submitted: the first that races is refused, and the last is named.
+        later.name_recorded(serial, &mut bytes, |mut racing| racing.next());
+        earlier.name_recorded(serial, &mut bytes, |racing| racing.max_by_key(|(_, run)| run.end));
         let elements = bytes.start / element..bytes.end.div_ceil(element);
         Self { hazard, buffer: given, allocated_at, elements, bytes, earlier, later, element }
     }
@@ -136,15 +165,20 @@ impl fmt::Debug for Race {
 
 impl fmt::Display for Race {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffer =
-            BufferName { given: self.buffer.clone(), allocated_at: self.allocated_at, element: ElementType::BYTE };
+        let buffer = BufferName {
+            serial: 0,
+            given: self.buffer.clone(),
+            allocated_at: self.allocated_at,
+            element: ElementType::BYTE,
+        };
         let has_whole_elements = self.bytes.len() == self.elements.len() * self.element;
         let (unit, range) = if has_whole_elements { ("elements", &self.elements) } else { ("bytes", &self.bytes) };
         writeln!(f, "race on {buffer}, {unit} {range:?} ({})", self.hazard)?;
-        let sides = [&self.earlier, &self.later].map(|side| (side.describe(), side.location));
+        let sides = [&self.earlier, &self.later].map(|side| (side.describe(), side));
         let width = sides.iter().map(|(text, _)| text.chars().count()).fold(32, usize::max).min(80);
-        for (text, location) in sides {
-            writeln!(f, "  {text:width$}  at {}:{}", location.file(), location.line())?;
+        for (text, RaceSide { location, replayed_at, .. }) in sides {
+            let replay = replayed_at.map(|at| format!(", replayed at {}:{}", at.file(), at.line())).unwrap_or_default();
+            writeln!(f, "  {text:width$}  at {}:{}{replay}", location.file(), location.line())?;
         }
         write!(f, "  nothing orders them: {}", self.fix())
     }

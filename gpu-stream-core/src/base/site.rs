@@ -2,7 +2,7 @@
 
 use std::{fmt, panic::Location, sync::Arc};
 
-use super::ElementType;
+use super::{Access, ElementType, Extent};
 
 /// What an operation is called in reports, traces and profilers.
 #[derive(Clone, Debug)]
@@ -11,6 +11,19 @@ pub(crate) enum OpName {
     Builtin(&'static str),
     /// A kernel's name, or a label.
     Given(Arc<str>),
+    /// A graph's replay. Reports name the recorded operation that made the access instead.
+    Replay(Arc<[RecordedAccess]>),
+}
+
+/// An access of an operation in a graph.
+#[derive(Debug)]
+pub(crate) struct RecordedAccess {
+    /// [`BufferName::serial`].
+    pub(crate) buffer: u64,
+    pub(crate) extent: Extent,
+    pub(crate) access: Access,
+    pub(crate) name: OpName,
+    pub(crate) location: &'static Location<'static>,
 }
 
 impl OpName {
@@ -18,14 +31,17 @@ impl OpName {
         match self {
             Self::Builtin(name) => name,
             Self::Given(name) => name,
+            Self::Replay(_) => "replay",
         }
     }
 
     /// Like `clone_from`, but leaves an equal name's refcount alone: threads that launch one kernel would contend for it.
     #[inline]
     pub(crate) fn set(&mut self, name: &Self) {
-        if !matches!((&*self, name), (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new)) {
-            *self = name.clone();
+        match (&*self, name) {
+            (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new) => {}
+            (Self::Replay(old), Self::Replay(new)) if Arc::ptr_eq(old, new) => {}
+            _ => *self = name.clone(),
         }
     }
 }
@@ -33,8 +49,8 @@ impl OpName {
 impl fmt::Display for OpName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Builtin(name) => f.write_str(name),
             Self::Given(name) => write!(f, "{name:?}"),
+            _ => f.write_str(self.as_str()),
         }
     }
 }
@@ -49,6 +65,8 @@ pub(crate) struct Site<'a> {
 /// What a buffer is called in reports: its name, or else the line that made it.
 #[derive(Clone, Debug)]
 pub(crate) struct BufferName {
+    /// No other buffer has the same.
+    pub(crate) serial: u64,
     pub(crate) given: Option<String>,
     pub(crate) allocated_at: &'static Location<'static>,
     /// The elements that reports count in.

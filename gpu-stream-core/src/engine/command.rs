@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::Span2d;
 use crate::{
-    backend::{Address, ArgumentSlot, ArgumentWords, Backend, CopyShape, LaunchContext, Region, Word, copy_each_row},
+    backend::{Address, ArgumentSlot, ArgumentWords, Backend, CopyShape, GraphNode, LaunchContext, Region, Word},
     base::{Grid, Place, Result, Rows},
 };
 
@@ -61,7 +61,10 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn of<B: Backend>(span: Span2d<'_, B>) -> Self {
-        let (Region { place, address, .. }, rows) = span.region();
+        Self::at(span.region())
+    }
+
+    pub(crate) fn at<B>((Region { place, address, .. }, rows): (Region<'_, B>, Rows)) -> Self {
         Self { place, address, rows }
     }
 
@@ -85,22 +88,76 @@ impl<K: Clone> Command<'_, K> {
     }
 }
 
+impl<K: Clone + PartialEq> Command<'static, K> {
+    /// Becomes a copy of `new`. A launch keeps its memory, and the handle of an equal kernel.
+    #[inline]
+    pub(crate) fn set(&mut self, new: &Command<'_, K>) {
+        match (self, new) {
+            (
+                Self::Launch { kernel, grid, words, slots },
+                Command::Launch { kernel: new_kernel, grid: new_grid, words: new_words, slots: new_slots },
+            ) => {
+                if kernel != new_kernel {
+                    *kernel = Cow::Owned(K::clone(new_kernel));
+                }
+                *grid = *new_grid;
+                new_words[..].clone_into(words.to_mut());
+                new_slots[..].clone_into(slots.to_mut());
+            }
+            (old, new) => *old = new.clone().into_owned(),
+        }
+    }
+}
+
 impl<B: Backend> Command<'_, LoadedKernel<B>> {
+    /// It touches nothing, and has no node.
+    pub(crate) const NOTHING: Self = Self::Fill { address: Address::EMPTY, element: Cow::Borrowed(&[]), len: 0 };
+
     /// # Safety
     /// - The command was validated for `backend`, whose stream this is, and touches only the context's accesses.
     /// - Its memory stays allocated until it has run, and no conflicting access is unordered with it.
     #[inline(always)]
     pub(crate) unsafe fn run(&self, backend: &B, stream: &B::Stream, context: impl LaunchContext) -> Result<()> {
-        // SAFETY: the caller's duties are those of the backend, except that empty ranges are left out here.
+        // SAFETY: the caller's duties are those of the backend.
         unsafe {
             match self {
-                Self::Fill { len: 0, .. } => Ok(()),
-                Self::Fill { address, element, len } => fill(backend, stream, *address, element, *len),
-                Self::Copy { from, to } => copy_rows(backend, stream, from.on(backend), to.on(backend)),
                 Self::Launch { kernel, grid, words, slots } => {
                     backend.launch_with(stream, &kernel.0, (grid, ArgumentWords { words, slots }), context)
                 }
+                _ => self.for_each_node(backend, |node| submit_fill_or_copy(backend, stream, node)),
             }
+        }
+    }
+
+    /// Visits the calls of the backend that do it, in the order in which they must run. An empty range needs none.
+    #[inline(always)]
+    pub(crate) fn for_each_node<'n>(
+        &'n self,
+        backend: &'n B,
+        mut visit: impl FnMut(GraphNode<'n, B>) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Fill { len: 0, .. } => Ok(()),
+            Self::Fill { address, element, len } => fill_nodes(backend, *address, element, *len, visit),
+            Self::Copy { from, to } => copy_nodes(from.on(backend), to.on(backend), visit),
+            Self::Launch { kernel, grid, words, slots } => {
+                visit(GraphNode::Launch { function: &kernel.0, grid, arguments: ArgumentWords { words, slots } })
+            }
+        }
+    }
+}
+
+/// # Safety
+/// - As for the backend's call that the node stands for.
+#[inline(always)]
+unsafe fn submit_fill_or_copy<B: Backend>(backend: &B, stream: &B::Stream, node: GraphNode<'_, B>) -> Result<()> {
+    // SAFETY: the caller's duty.
+    unsafe {
+        match node {
+            GraphNode::Fill { address, word, count } => backend.fill(stream, address, word, count),
+            GraphNode::Copy { from, to, shape } if shape.height == 1 => backend.copy(stream, from, to, shape.width),
+            GraphNode::Copy { from, to, shape } => backend.copy_2d(stream, from, to, shape),
+            _ => unreachable!("fills and copies have no other nodes"),
         }
     }
 }
@@ -113,33 +170,44 @@ impl<B: Backend> Command<'_, LoadedKernel<B>> {
 pub(crate) unsafe fn copy_rows<B: Backend>(
     backend: &B,
     stream: &B::Stream,
-    (from, source): (Region<'_, B>, Rows),
-    (to, target): (Region<'_, B>, Rows),
+    from: (Region<'_, B>, Rows),
+    to: (Region<'_, B>, Rows),
 ) -> Result<()> {
-    let shape =
-        CopyShape { width: source.width, height: source.height, from_pitch: source.pitch, to_pitch: target.pitch };
     // SAFETY: the caller's duty.
-    unsafe {
-        match source.bytes() {
-            0 => Ok(()),
-            bytes if source.is_contiguous() && target.is_contiguous() => backend.copy(stream, from, to, bytes),
-            _ if source.pitch.max(target.pitch) > MOST_PITCH => copy_each_row(backend, stream, from, to, shape),
-            _ => backend.copy_2d(stream, from, to, shape),
-        }
+    copy_nodes(from, to, |node| unsafe { submit_fill_or_copy(backend, stream, node) })
+}
+
+fn copy_of_one_row<'a, B: Backend>(from: Region<'a, B>, to: Region<'a, B>, width: usize) -> GraphNode<'a, B> {
+    GraphNode::Copy { from, to, shape: CopyShape { width, height: 1, from_pitch: width, to_pitch: width } }
+}
+
+#[inline]
+fn copy_nodes<'a, B: Backend>(
+    (from, source): (Region<'a, B>, Rows),
+    (to, target): (Region<'a, B>, Rows),
+    mut visit: impl FnMut(GraphNode<'a, B>) -> Result<()>,
+) -> Result<()> {
+    let (Rows { width, height, pitch: from_pitch }, to_pitch) = (source, target.pitch);
+    match source.bytes() {
+        0 => Ok(()),
+        bytes if source.is_contiguous() && target.is_contiguous() => visit(copy_of_one_row(from, to, bytes)),
+        _ if from_pitch.max(to_pitch) > MOST_PITCH => (0..height).try_for_each(|row| {
+            visit(copy_of_one_row(from.offset(row * from_pitch), to.offset(row * to_pitch), width))
+        }),
+        _ => visit(GraphNode::Copy { from, to, shape: CopyShape { width, height, from_pitch, to_pitch } }),
     }
 }
 
 /// Backends fill with words of up to four bytes. Any other element is written once, and then doubled by copies.
 ///
-/// # Safety
-/// - As for [`Command::run`]; and `len` is not zero.
+/// `len` is not zero. All writes lie within the elements, and are aligned to their word; no copy overlaps its source.
 #[inline(never)]
-unsafe fn fill<B: Backend>(
-    backend: &B,
-    stream: &B::Stream,
+fn fill_nodes<'a, B: Backend>(
+    backend: &'a B,
     address: Address,
     element: &[u8],
     len: usize,
+    mut visit: impl FnMut(GraphNode<'a, B>) -> Result<()>,
 ) -> Result<()> {
     let size = [4, 2]
         .into_iter()
@@ -151,22 +219,18 @@ unsafe fn fill<B: Backend>(
         _ => Word::U8(bytes[0]),
     };
     let (first, total) = (&element[..size], element.len() * len);
+    if element.chunks(size).all(|bytes| bytes == first) {
+        return visit(GraphNode::Fill { address, word: word(first), count: total / size });
+    }
+    for (index, bytes) in element.chunks(size).enumerate() {
+        visit(GraphNode::Fill { address: address.offset(index * size), word: word(bytes), count: 1 })?;
+    }
     let at = |offset| Region { owner: backend, place: Place::Device, address: address.offset(offset) };
-    // SAFETY: all writes lie within the `total` bytes at `address`, and are aligned to `size`; each copy's
-    // target starts where its source has ended, or later.
-    unsafe {
-        if element.chunks(size).all(|bytes| bytes == first) {
-            return backend.fill(stream, address, word(first), total / size);
-        }
-        for (index, bytes) in element.chunks(size).enumerate() {
-            backend.fill(stream, address.offset(index * size), word(bytes), 1)?;
-        }
-        let mut filled = element.len();
-        while filled < total {
-            let bytes = filled.min(total - filled);
-            backend.copy(stream, at(0), at(filled), bytes)?;
-            filled += bytes;
-        }
+    let mut filled = element.len();
+    while filled < total {
+        let bytes = filled.min(total - filled);
+        visit(copy_of_one_row(at(0), at(filled), bytes))?;
+        filled += bytes;
     }
     Ok(())
 }
@@ -190,8 +254,7 @@ mod tests {
         assert_eq!(kept, launch(&"scale", &[256, 4, 7]));
         assert_ne!(kept, launch(&"shift", &[256, 4, 7]));
         assert_ne!(kept, launch(&"scale", &[256, 4, 8]));
-        let Command::Launch { words, .. } = &mut kept else { panic!("it is no longer a launch") };
-        words.to_mut()[2] = 8;
-        assert_eq!(kept, launch(&"scale", &[256, 4, 8]));
+        kept.set(&launch(&"shift", &[256, 8]));
+        assert_eq!(kept, launch(&"shift", &[256, 8]));
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Everything here is untyped: buffers are bytes and ranges, and arguments are words.
 
+mod batch;
 mod command;
 mod context;
 mod device;
@@ -13,6 +14,7 @@ mod queue;
 mod timeline;
 mod trace;
 
+pub(crate) use batch::{BatchOptions, ForeignKey};
 pub(crate) use command::{Command, Endpoint, LoadedKernel, copy_rows};
 pub(crate) use context::OperationContext;
 pub(crate) use device::{Caps, DeviceCore, HostCopy, RunningCopy};

@@ -10,7 +10,6 @@ use std::{
 use crate::{
     backend::Backend,
     base::{Awaited, Error, OpName, Result, Site, StreamId, TimingProblem, locks::Mutex},
-    order::Frontier,
     sync::ReactorCore,
     traits::{Event, EventKind, Stream},
 };
@@ -33,7 +32,7 @@ pub struct Trace {
 pub struct TracedOperation {
     /// Its label, its kernel's name, or a word such as `copy`.
     pub name: String,
-    /// Its stream. All leases of one pooled queue have the same.
+    /// Its stream. All leases of one pooled queue have the same. A batch or a graph spreads its operations over several.
     pub stream: StreamId,
     /// Its queue's name.
     pub queue: String,
@@ -53,8 +52,11 @@ impl Trace {
     }
 }
 
-/// A timeline's id and a sequence number.
-pub(crate) type TracePoint = (StreamId, u64);
+/// A timeline's id, a sequence number, and for an operation of a batch or a graph, its index there.
+pub(crate) type TracePoint = (StreamId, u64, usize);
+
+/// The point of an operation that is not one of several. It is also the point for a wait for all of them.
+pub(crate) const WHOLE: usize = usize::MAX;
 
 /// A traced operation whose times have yet to be read.
 struct TraceEntry<B: Backend> {
@@ -85,7 +87,7 @@ impl<B: Backend> Tracer<B> {
     pub(crate) fn around(
         &self,
         stream: &B::Stream,
-        (frontier, seq): (&Frontier, u64),
+        (point, queue): (TracePoint, &Arc<str>),
         site: Site<'_>,
         waited_for: Vec<TracePoint>,
         submit: impl FnOnce() -> Result<()>,
@@ -96,17 +98,8 @@ impl<B: Backend> Tracer<B> {
         let stamps = (start, stamp());
         let mut ring = self.ring.lock();
         if let (Ok(start), Ok(end)) = stamps {
-            let (queue, name, location) = (frontier.name.clone(), site.name.clone(), site.location);
-            ring.0.push_back(TraceEntry {
-                point: (frontier.id, seq),
-                stream: stream.id(),
-                queue,
-                name,
-                location,
-                waited_for,
-                start,
-                end,
-            });
+            let (queue, name, location) = (queue.clone(), site.name.clone(), site.location);
+            ring.0.push_back(TraceEntry { point, stream: stream.id(), queue, name, location, waited_for, start, end });
             if ring.0.len() <= self.limit {
                 return Ok(());
             }
@@ -131,7 +124,7 @@ impl<B: Backend> Tracer<B> {
         let indices: BTreeMap<_, _> = entries.iter().enumerate().map(|(index, entry)| (entry.point, index)).collect();
         // A wait for a record is a wait for the last operation before it.
         let index_of =
-            |&(id, seq): &TracePoint| indices.range((id, 0)..=(id, seq)).next_back().map(|(_, index)| *index);
+            |&point: &TracePoint| indices.range((point.0, 0, 0)..=point).next_back().map(|(_, index)| *index);
         for entry in &entries {
             trace.operations.push(TracedOperation {
                 name: entry.name.as_str().to_owned(),

@@ -115,6 +115,7 @@ mod tests {
         access: Access,
     ) -> Result<(Vec<(StreamId, u64)>, u64)> {
         let buffer = BufferName {
+            serial: 0,
             given: Some("x".into()),
             allocated_at: Location::caller(),
             element: crate::base::ElementType::BYTE,

@@ -19,7 +19,7 @@ use super::{Kernel, KernelDef, Pinned, Queue, QueueEvent, Recorder, Signature};
 use crate::{
     backend::{Backend, DeviceInfo},
     base::{Access, Awaited, Error, Place, Result, StreamKind, StreamOptions, UserCode},
-    engine::{Allocation, Caps, DeviceCore, GateCore, QueueCore, RecorderCore, Trace, layout_of},
+    engine::{Allocation, BatchOptions, Caps, DeviceCore, GateCore, QueueCore, RecorderCore, Trace, layout_of},
     order::Waits,
     sync::{FixedPool, Reactor},
     traits::{EventKind, Stream},
@@ -56,9 +56,13 @@ impl<B: Backend> Device<B> {
             pinned_cache_bytes,
             spare_events,
             staging_threads,
-            ..
+            batch_graphs,
+            batch_bytes,
+            check_foreign_keys,
         } = options.into();
-        let caps = Caps { dropped_bytes, pinned_cache_bytes, spare_events, staging_threads };
+        let batches =
+            BatchOptions { graphs: batch_graphs, bytes: batch_bytes, checks_foreign_keys: check_foreign_keys };
+        let caps = Caps { dropped_bytes, pinned_cache_bytes, spare_events, staging_threads, batches };
         Self(DeviceCore::new(backend, waits, reactor, trace, caps))
     }
 
@@ -70,9 +74,9 @@ impl<B: Backend> Device<B> {
     /// The bytes of device memory that new buffers could have now, those kept for reuse included. Others may take it first.
     pub fn free_memory(&self) -> Result<usize> {
         self.0.reactor_core().process.check()?;
-        let Counters { device_bytes, device_bytes_cached, .. } = self.counters();
+        let Counters { device_bytes, device_bytes_cached, batch_bytes_cached, .. } = self.counters();
         Ok(match self.0.backend.free_memory()? {
-            Some(free) => free + device_bytes_cached,
+            Some(free) => free + device_bytes_cached + batch_bytes_cached,
             None => self.info().memory.saturating_sub(device_bytes),
         })
     }
@@ -195,18 +199,18 @@ impl<B: Backend> Device<B> {
         self.0.synchronize()
     }
 
-    /// Synchronizes the device, then gives cached memory, spare events and dropped kernels back to the driver, and
-    /// ends its staging threads.
+    /// Synchronizes the device, then gives cached memory, batches' graphs, spare events and dropped kernels back to the
+    /// driver, and ends its staging threads.
     pub fn trim(&self) -> Result<()> {
         self.0.trim()
     }
 
     /// The counters now, after memory whose work has finished is released. Reading them orders nothing.
     pub fn counters(&self) -> Counters {
-        let DeviceCore { timelines, heap, backend, .. } = &*self.0;
+        let DeviceCore { timelines, heap, backend, batches, .. } = &*self.0;
         timelines.sweep_all();
         let (waits_added, waits_skipped) = timelines.waits();
-        let device_bytes = heap.in_use(Place::Device);
+        let allocated = heap.in_use(Place::Device);
         Counters {
             waits_added,
             waits_skipped,
@@ -215,15 +219,21 @@ impl<B: Backend> Device<B> {
             spare_events: self.0.events.spare(),
             held_events: self.0.held_events.load(Ordering::Relaxed),
             held_leases: self.0.reactor_core().leases.load(Ordering::Relaxed),
-            device_bytes,
-            device_bytes_cached: backend.reserved().map_or(0, |reserved| reserved.saturating_sub(device_bytes)),
+            device_bytes: self.0.device_bytes(),
+            device_bytes_cached: backend.reserved().map_or(0, |reserved| reserved.saturating_sub(allocated)),
             device_bytes_dropped: heap.dropped(Place::Device),
             pinned_bytes_dropped: heap.dropped(Place::Pinned),
             pinned_bytes: heap.in_use(Place::Pinned),
             pinned_bytes_cached: heap.cached_pinned(),
             borrowed_bytes: heap.loans.bytes(),
             staging_threads: self.0.staging_threads.count(),
-            ..Counters::default()
+            batch_hits: batches.counts.hits.load(Ordering::Relaxed),
+            batch_misses: batches.counts.misses.load(Ordering::Relaxed),
+            batch_rebuilds: batches.counts.rebuilds.load(Ordering::Relaxed),
+            batch_patches: batches.counts.patches.load(Ordering::Relaxed),
+            batch_graphs: batches.graph_count(),
+            batch_bytes_cached: batches.idle_bytes(),
+            foreign_captures: batches.counts.captures.load(Ordering::Relaxed),
         }
     }
 
@@ -231,6 +241,7 @@ impl<B: Backend> Device<B> {
     ///
     /// The trace is empty unless [`DeviceOptions::trace`] turned tracing on.
     pub fn take_trace(&self) -> Result<Trace> {
+        self.0.batches.submit("taking the trace", |_| self.0.tracer.is_some())?;
         let empty = Trace::new(self.info().to_string());
         self.0.tracer.as_ref().map_or(Ok(empty.clone()), |tracer| tracer.take(empty, self.0.reactor_core()))
     }

@@ -9,9 +9,9 @@ use std::{
 use super::{Args, Arguments, KernelDef, Packed, RawArgs, Signature, check_signature};
 use crate::{
     api::Queue,
-    backend::{ArgumentWords, Backend, KernelCode},
-    base::{Grid, OpName, Result, UserCode, locks::Mutex},
-    engine::{BufferAccess, Operation},
+    backend::{Backend, KernelCode},
+    base::{OpName, Result, locks::Mutex},
+    engine::{BufferAccess, ForeignKey, Operation},
     traits::Stream,
 };
 
@@ -35,6 +35,7 @@ type Native<'f, S> = Box<dyn FnOnce(&dyn Any, <S as Signature>::Raw) -> Result<(
 pub struct Foreign<'f, S: Signature> {
     code: KernelCode,
     natives: Vec<(TypeId, Native<'f, S>)>,
+    key: Option<ForeignKey>,
 }
 
 impl<'f, S: Signature> Foreign<'f, S> {
@@ -45,7 +46,7 @@ impl<'f, S: Signature> Foreign<'f, S> {
             let body = body.lock().take().expect("foreign work is submitted once");
             body(arguments);
         });
-        Self { code: once.code, natives: Vec::new() }
+        Self { code: once.code, natives: Vec::new(), key: None }
     }
 
     /// What to do on the backend whose raw stream is `N`: `submit` gets that stream and the pointers.
@@ -67,8 +68,7 @@ impl<'f, S: Signature> Foreign<'f, S> {
     /// - All the device memory that the work touches is an argument, a library's workspace included.
     /// - The closure uses only the stream that it gets, and does not wait for it.
     pub unsafe fn keyed(self, key: impl Hash) -> Self {
-        let _ = key;
-        self
+        Self { key: Some(ForeignKey::new(&self.code.name, key)), ..self }
     }
 }
 
@@ -142,23 +142,14 @@ impl<B: Backend> Queue<B> {
         let operation = Operation { site: self.site(&name), accesses };
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
         let mut native = work.natives.into_iter().rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
-        if native.is_some() {
-            // SAFETY: these are the work's own arguments.
-            let pointers = unsafe { S::raw(words) };
-            let submit = |raw: &B::Stream| {
-                backend.note_writes(raw, accesses.iter().map(BufferAccess::in_memory))?;
-                native.take().map_or(Ok(()), |(_, submit)| submit(raw, pointers))
-            };
-            return core
-                .submit(operation, |raw| backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw))))
-                .map(drop);
+        if native.is_none() {
+            // SAFETY: the body was loaded just now, and the rest is the caller's duty.
+            return unsafe { core.submit_body((operation, words), work.key, backend.load(&work.code)?.0) };
         }
-        let (function, _) = backend.load(&work.code)?;
-        let launch = (&Grid::new([1; 3], [1; 3]), ArgumentWords { words, slots: &[] });
-        let context = core.context(operation.site, accesses);
-        // SAFETY: the words match the signature; `submit` orders and keeps the slices; and the function is kept below.
-        let seq = core.submit(operation, |raw| unsafe { backend.launch_with(raw, &function, launch, context) })?;
-        core.keep_until(seq, function);
-        Ok(())
+        // SAFETY: these are the work's own arguments.
+        let submit =
+            |raw: &B::Stream| native.take().map_or(Ok(()), |(_, submit)| submit(raw, unsafe { S::raw(words) }));
+        // SAFETY: the caller's duty.
+        unsafe { core.submit_native((operation, words), work.key, submit) }
     }
 }

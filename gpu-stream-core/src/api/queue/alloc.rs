@@ -7,9 +7,9 @@ use bytemuck::Pod;
 use super::Queue;
 use crate::{
     api::Buffer,
-    backend::{Address, Backend, FirstContents},
+    backend::{Address, Backend},
     base::{Access, Error, OpName, Place, Refused, Result},
-    engine::{Allocation, Block, BufferAccess, Operation, Span, layout_of},
+    engine::{Allocation, Block, BufferAccess, Operation, layout_of},
 };
 
 impl<B: Backend> Queue<B> {
@@ -20,16 +20,7 @@ impl<B: Backend> Queue<B> {
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
         let (core, site) = (self.direct("an allocation")?, self.site(&OpName::Builtin("zeros")));
-        let zero = |span: Span<'_, B>| {
-            let fill = |raw: &_| match span.bytes {
-                0 => Ok(()),
-                // SAFETY: the span is a new allocation of this device, which `submit` orders and keeps.
-                bytes => unsafe { core.device().backend.zero_new(raw, span.address(), bytes) },
-            };
-            core.submit(Operation { site, accesses: &[span.with_access(Access::Write)] }, fill).map(drop)
-        };
-        // SAFETY: the fill writes all of it.
-        unsafe { core.alloc_with(site, layout_of::<T>(len)?, FirstContents::Written, zero) }.map(Buffer::whole)
+        core.zeros(site, layout_of::<T>(len)?).map(Buffer::whole)
     }
 
     /// [`zeros`](Self::zeros) without the fill, for an output that is about to be written.
@@ -40,14 +31,8 @@ impl<B: Backend> Queue<B> {
     #[track_caller]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<B, T>> {
         let (core, site) = (self.direct("an allocation")?, self.site(&OpName::Builtin("uninit")));
-        // SAFETY: it counts as a write of all of it, and the caller vouches for the contents.
-        unsafe {
-            core.alloc_with(site, layout_of::<T>(len)?, FirstContents::Any, |span| {
-                core.device().backend.note_unwritten(span.address(), span.bytes);
-                core.submit_empty(site, span.into(), Access::Write)
-            })
-        }
-        .map(Buffer::whole)
+        // SAFETY: the caller's duty.
+        unsafe { core.uninit(site, layout_of::<T>(len)?) }.map(Buffer::whole)
     }
 
     /// Takes over device memory, without a copy. It counts as a write on this queue.

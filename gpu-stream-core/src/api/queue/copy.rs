@@ -88,7 +88,11 @@ impl<B: Backend> Queue<B> {
     }
 
     fn budget(&self) -> Option<&CopyBudget<QueuePosition<B>>> {
-        self.direct("a copy budget").ok()?.stream.copy_budget.as_ref()
+        let core = self.direct("a copy budget").ok()?;
+        let budget = core.stream.copy_budget.as_ref()?;
+        // The caller may wait for room, which deferred copies would never make. An error shows at the batch's end.
+        let _ = core.timeline.submit_deferred("a look at the copy budget".into());
+        Some(budget)
     }
 
     /// The bytes that count against the copy budget now; zero for a queue without one. It orders nothing.

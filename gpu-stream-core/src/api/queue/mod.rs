@@ -84,6 +84,7 @@ impl<B: Backend> Queue<B> {
     /// thread is in such a call.
     pub fn raw(&self) -> Result<&B::Stream> {
         let core = self.direct("work on the raw stream")?;
+        core.submit_deferred("taking the raw stream")?;
         core.expose();
         Ok(&core.stream.raw)
     }
@@ -139,7 +140,7 @@ impl<B: Backend> Queue<B> {
         Site { name: self.label.as_ref().unwrap_or(name), location: Location::caller() }
     }
 
-    /// Submits or records a command, which owns nothing.
+    /// Submits, defers or records a command, which owns nothing.
     ///
     /// # Safety
     /// - The command is valid on this queue's device, and touches only `accesses`, as declared.
@@ -152,6 +153,8 @@ impl<B: Backend> Queue<B> {
     ) -> Result<()> {
         let operation = Operation { site, accesses };
         match &self.mode {
+            // SAFETY: the caller's duty.
+            Mode::Direct(core) if core.is_batching() => unsafe { core.defer_command(operation, &command) }.map(drop),
             Mode::Direct(core) => {
                 // It only borrows, which its drop would take two nanoseconds to find out.
                 let command = ManuallyDrop::new(command);

@@ -79,7 +79,7 @@ impl<B: Backend> Stream for Queue<B> {
     }
 
     fn peek(&self) -> Result<bool> {
-        self.direct("a poll")?.stream.raw.peek()
+        self.direct("a poll")?.peek()
     }
 
     /// Which stream a lease gets depends on timing, so Strict's verdict must not.

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::Queue;
 use crate::{
     api::{Buffer, View, View2d, ViewMut, ViewMut2d, memory::rows_within},
-    backend::{Address, Backend, FirstContents},
+    backend::{Address, Backend},
     base::{ElementType, Error, OpName, Result, Site},
     engine::{QueueCore, Span2d, check_elements},
 };
@@ -34,13 +34,7 @@ impl<B: Backend> Queue<B> {
 
     pub(super) fn upload_at<T: Pod>(&self, site: Site<'_>, bytes: &[u8]) -> Result<Buffer<B, T>> {
         let (core, len) = (self.direct("an upload")?, check_elements::<T>(Address::EMPTY, bytes.len())?);
-        // SAFETY: the upload writes all of it.
-        unsafe {
-            core.alloc_with(site, (ElementType::of::<T>(), len), FirstContents::Written, |span| {
-                core.upload(site, (bytes, bytes.len()), span.into())
-            })
-        }
-        .map(Buffer::whole)
+        core.upload_new(site, (ElementType::of::<T>(), len), bytes).map(Buffer::whole)
     }
 
     /// [`upload`](Self::upload) into a range that is as long as `values`.

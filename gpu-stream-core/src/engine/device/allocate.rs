@@ -86,6 +86,7 @@ impl<B: Backend> DeviceCore<B> {
     /// Blocks until `is_enough`, or until no more memory would come free without the host.
     pub(super) fn wait_for_running_frees(&self, place: Place, is_enough: impl Fn() -> bool) {
         // If it cannot wait, the allocation goes ahead as if nothing were running.
+        let _ = self.batches.submit(CALL, |_| true);
         let _ = self.reactor_core().block(CALL, Awaited::Device, || {
             self.timelines.sweep_all();
             Ok(is_enough() || !self.timelines.will_free_memory(place, self.backend.is_any_gate_shut()))
@@ -113,6 +114,10 @@ impl<B: Backend> DeviceCore<B> {
             let gives_up = || before.wrapping_sub(at_first) > reclaimable || !self.wait_for_release(place, before);
             if can_never_fit || (attempt == Attempt::Retry && gives_up()) {
                 return Err(error);
+            }
+            if place == Place::Device {
+                let _ = self.batches.submit(CALL, |_| true);
+                self.batches.release_memory();
             }
             self.timelines.sweep_all();
             attempt = Attempt::Retry;

@@ -37,11 +37,7 @@ impl<B: Backend> DeviceAudit for Audit<B> {
     fn held(&self) -> [(&'static str, usize); 4] {
         let [events, device_bytes, pinned_bytes] = self.device.upgrade().map_or([0; 3], |device| {
             device.timelines.sweep_all();
-            [
-                device.held_events.load(Ordering::Relaxed),
-                device.heap.in_use(Place::Device),
-                device.heap.in_use(Place::Pinned),
-            ]
+            [device.held_events.load(Ordering::Relaxed), device.device_bytes(), device.heap.in_use(Place::Pinned)]
         });
         [
             ("leases", self.reactor.leases.load(Ordering::Relaxed)),

@@ -11,7 +11,8 @@ use staging_threads::StagingThreads;
 pub(crate) use staging_threads::{HostCopy, RunningCopy};
 
 use super::{
-    FunctionCore, LoadedKernel,
+    BatchOptions, FunctionCore, LoadedKernel,
+    batch::DeviceBatches,
     memory::Heap,
     module::SharedModules,
     queue::{LegacyOrder, QueueCore, StreamCore, synchronize_raw},
@@ -40,6 +41,7 @@ pub(crate) struct DeviceCore<B: Backend> {
     pub(crate) timelines: Arc<Registry<B>>,
     pub(crate) reactor: Reactor,
     pub(super) legacy: LegacyOrder,
+    pub(crate) batches: DeviceBatches<B>,
     default_queue: Mutex<Weak<QueueCore<B>>>,
     /// It outlives its queues, so that they share their callbacks, and a synchronize of the device covers it.
     default_stream: OnceLock<Arc<StreamCore<B>>>,
@@ -63,6 +65,7 @@ pub(crate) struct Caps {
     pub(crate) pinned_cache_bytes: Option<usize>,
     pub(crate) spare_events: Option<usize>,
     pub(crate) staging_threads: Option<usize>,
+    pub(crate) batches: BatchOptions,
 }
 
 impl<B: Backend> DeviceCore<B> {
@@ -83,6 +86,7 @@ impl<B: Backend> DeviceCore<B> {
             timelines: Registry::new(),
             reactor,
             legacy: LegacyOrder::new(),
+            batches: DeviceBatches::new(caps.batches),
             default_queue: Mutex::default(),
             default_stream: OnceLock::new(),
             exposed: Mutex::default(),
@@ -106,6 +110,17 @@ impl<B: Backend> DeviceCore<B> {
     #[inline]
     pub(crate) fn owns(&self, owner: &Self, what: &'static str) -> Result<()> {
         if std::ptr::eq(self, owner) { Ok(()) } else { Err(Error::WrongDevice { what }) }
+    }
+
+    /// Otherwise they are spread over lanes. A trace needs that, to time each operation.
+    #[inline]
+    pub(crate) fn runs_batches_as_graphs(&self) -> bool {
+        self.tracer.is_none() && self.backend.has_patchable_graphs()
+    }
+
+    /// The device memory of buffers, and of dropped ones whose work may still run.
+    pub(crate) fn device_bytes(&self) -> usize {
+        self.heap.in_use(Place::Device).saturating_sub(self.batches.idle_bytes())
     }
 
     pub(crate) fn cached_event(&self) -> Result<CachedEvent<B::Event>> {
@@ -133,6 +148,7 @@ impl<B: Backend> DeviceCore<B> {
         const CALL: &str = "loading a kernel";
         self.reactor_core().process.check()?;
         UserCode::permit(CALL, Awaited::Device)?;
+        self.batches.submit(CALL, |_| true)?;
         self.reactor_core()
             .emulate_driver_wait(|| self.timelines.newest_ops(|_| true).0.iter().try_for_each(|op| op.block(CALL)))
     }
@@ -166,6 +182,7 @@ impl<B: Backend> DeviceCore<B> {
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.reactor_core().process.check()?;
+        self.batches.submit("a synchronize of the device", |_| true)?;
         let (last_ops, ended) = self.timelines.newest_ops(|_| true);
         last_ops.iter().try_for_each(|op| op.block("synchronizing the device"))?;
         let exposed: Vec<_> = self.exposed.lock().iter().filter_map(Weak::upgrade).collect();
@@ -181,6 +198,10 @@ impl<B: Backend> DeviceCore<B> {
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
+        self.reactor_core().process.check()?;
+        self.batches.submit("a trim", |_| true)?;
+        self.batches.forget_shapes();
+        self.batches.release_memory();
         // Picked first: nobody can launch these any more, so the synchronize covers all their launches.
         let unused: Vec<_> = self.kernels.lock().extract_if(.., |kernel| Arc::get_mut(kernel).is_some()).collect();
         if let Err(error) = self.synchronize() {

@@ -1,5 +1,7 @@
 //! Recorded work, and its replay as one operation.
 
+mod lanes;
+mod patchable;
 mod recording;
 
 use std::{
@@ -8,6 +10,8 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use lanes::{Lanes, StepTracer};
+pub(crate) use patchable::{PatchableGraph, Steps};
 pub(crate) use recording::{RecordedPoint, RecorderCore, RecordingQueue};
 use smallvec::SmallVec;
 
@@ -15,9 +19,10 @@ use super::{
     Allocation, BufferAccess, Command, DeviceCore, LoadedKernel, Operation, OperationContext, QueueCore, WhenFull,
 };
 use crate::{
-    backend::{Backend, LaunchContext},
-    base::{Access, Extent, RangeSet, Result, Site, StreamId, StreamOptions, locks::Mutex},
-    traits::{EventKind, Stream, stream_sync},
+    backend::{Backend, GraphNode, LaunchContext},
+    base::{Access, Extent, OpName, RangeSet, RecordedAccess, Result, Site, StreamId, StreamOptions, locks::Mutex},
+    order::{Edges, Schedule},
+    traits::{EventKind, Stream},
 };
 
 /// One recorded operation, or without one, a point to wait for.
@@ -29,10 +34,11 @@ struct Node<B: Backend> {
     operation: Option<RecordedOperation<B>>,
 }
 
-/// A command, with the queue and the line that recorded it.
+/// A command, with its name, and the queue and the line that recorded it.
 struct RecordedOperation<B: Backend> {
     command: Command<'static, LoadedKernel<B>>,
     queue: Arc<str>,
+    name: OpName,
     location: &'static Location<'static>,
     accesses: Vec<(Arc<Allocation<B>>, Extent, Access)>,
 }
@@ -42,6 +48,22 @@ impl<B: Backend> RecordedOperation<B> {
         let accesses =
             self.accesses.iter().map(|&(ref allocation, extent, access)| BufferAccess { allocation, extent, access });
         OperationContext { queue: &self.queue, location: self.location, accesses }
+    }
+
+    fn named_accesses(&self) -> impl Iterator<Item = RecordedAccess> {
+        self.accesses.iter().map(|&(ref allocation, extent, access)| RecordedAccess {
+            buffer: allocation.serial,
+            extent,
+            access,
+            name: self.name.clone(),
+            location: self.location,
+        })
+    }
+}
+
+impl<B: Backend> Steps<B> for Vec<Node<B>> {
+    fn for_each_node(&self, backend: &B, step: usize, visit: impl FnMut(GraphNode<'_, B>) -> Result<()>) -> Result<()> {
+        self[step].operation.as_ref().map_or(Ok(()), |operation| operation.command.for_each_node(backend, visit))
     }
 }
 
@@ -79,59 +101,84 @@ pub(crate) struct GraphCore<B: Backend> {
     replayed_on: Mutex<Option<StreamId>>,
     nodes: Vec<Node<B>>,
     footprints: Vec<Footprint<B>>,
+    /// What histories call a replay.
+    name: OpName,
     copied_bytes: usize,
     device: Arc<DeviceCore<B>>,
 }
 
 enum Executable<B: Backend> {
+    Built(PatchableGraph<B>),
     Captured(B::Graph),
-    /// The backend has no graphs, so each replay submits the nodes again.
+    /// The backend has no graphs, or each operation is to be traced. So each replay submits the nodes again.
     Resubmitted(ReplayStreams<B>),
 }
 
-/// The private streams and events that the nodes are submitted with.
+/// A lane for each of the recorder's queues.
 struct ReplayStreams<B: Backend> {
-    streams: Vec<B::Stream>,
-    /// For each node that another waits for.
-    node_events: Vec<Option<B::Event>>,
-    fork_and_join: B::Event,
+    lanes: Lanes<B>,
+    edges: Edges,
+    schedule: Schedule,
     /// Follows the latest replay, which the next one must not overlap.
     replayed: B::Event,
 }
 
 impl<B: Backend> ReplayStreams<B> {
-    fn new(device: &DeviceCore<B>, queues: &[StreamOptions], nodes: &[Node<B>]) -> Result<Self> {
-        let backend = &device.backend;
-        let awaited: BTreeSet<_> = nodes.iter().flat_map(|node| &node.waits).collect();
-        let event_of = |index| awaited.contains(&index).then(|| backend.event(EventKind::Plain)).transpose();
-        Ok(Self {
-            streams: queues.iter().map(|options| device.new_stream(options)).collect::<Result<_>>()?,
-            node_events: (0..nodes.len()).map(event_of).collect::<Result<_>>()?,
-            fork_and_join: backend.event(EventKind::Plain)?,
-            replayed: backend.event(EventKind::Plain)?,
-        })
+    fn new(device: &DeviceCore<B>, queues: &[StreamOptions], nodes: &[Node<B>], edges: Edges) -> Result<Self> {
+        let schedule = Schedule::on_lanes(&edges, nodes.iter().map(|node| node.queue as u32 + 1).collect());
+        let mut lanes = Lanes::new(device)?;
+        lanes.prepare(device, &schedule, |lane| queues[lane - 1].clone())?;
+        Ok(Self { lanes, edges, schedule, replayed: device.backend.event(EventKind::Plain)? })
     }
 
-    /// Forks the streams from `origin`, submits the nodes, and joins the streams again, after a failure too.
-    ///
     /// # Safety
     /// - `origin` is being captured; or it has the accesses of all the nodes' footprints.
-    unsafe fn submit(&self, backend: &B, origin: &B::Stream, nodes: &[Node<B>]) -> Result<()> {
-        self.streams.iter().try_for_each(|stream| stream_sync(origin, stream, &self.fork_and_join))?;
-        let submitted = nodes.iter().zip(&self.node_events).try_for_each(|(node, event)| {
-            let stream = &self.streams[node.queue];
-            node.waits
-                .iter()
-                .filter_map(|index| self.node_events[*index].as_ref())
-                .try_for_each(|event| stream.wait(event))?;
-            if let Some(operation) = &node.operation {
-                // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
-                unsafe { operation.command.run(backend, stream, operation.context()) }?;
-            }
-            event.iter().try_for_each(|event| stream.record(event))
-        });
-        let joined = self.streams.iter().try_for_each(|stream| stream_sync(stream, origin, &self.fork_and_join));
-        submitted.and(joined)
+    unsafe fn submit(
+        &self,
+        (backend, origin): (&B, &B::Stream),
+        nodes: &[Node<B>],
+        mut tracer: Option<StepTracer<'_, B>>,
+    ) -> Result<()> {
+        self.lanes.run(origin, (&self.edges, &self.schedule), |step, stream| {
+            let Some(operation) = &nodes[step].operation else { return Ok(()) };
+            // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
+            let submit = || unsafe { operation.command.run(backend, stream, operation.context()) };
+            let Some(tracer) = &mut tracer else { return submit() };
+            let (awaited, site) =
+                (nodes[step].waits.iter().copied(), Site { name: &operation.name, location: operation.location });
+            tracer.around(stream, (step, awaited), (&operation.queue, site), submit)
+        })
+    }
+}
+
+/// Each node follows the one before it on its queue, and those that it waits for.
+fn edges_of<B: Backend>(nodes: &[Node<B>], queue_count: usize) -> Edges {
+    let (mut edges, mut last_on) = (Edges::default(), vec![None; queue_count]);
+    for (index, node) in nodes.iter().enumerate() {
+        let before = node.waits.iter().copied().chain(last_on[node.queue].replace(index));
+        edges.add_step(before.map(|earlier| earlier as u32));
+    }
+    edges
+}
+
+impl<B: Backend> Executable<B> {
+    #[expect(clippy::ptr_arg, reason = "the steps of a graph are sized")]
+    fn new(device: &DeviceCore<B>, queues: &[StreamOptions], nodes: &Vec<Node<B>>) -> Result<Self> {
+        let (backend, edges) = (&*device.backend, edges_of(nodes, queues.len()));
+        if device.tracer.is_some() {
+            return ReplayStreams::new(device, queues, nodes, edges).map(Self::Resubmitted);
+        }
+        device.reactor_core().process.check()?;
+        if let Some(builder) = backend.graph_builder()? {
+            let priority_of = |step: usize| backend.info().priorities.resolve(queues[nodes[step].queue].priority);
+            // SAFETY: the commands were validated when they were recorded, and the nodes keep their buffers.
+            return unsafe { PatchableGraph::build(backend, builder, (nodes, &edges), priority_of) }.map(Self::Built);
+        }
+        let (streams, origin) =
+            (ReplayStreams::new(device, queues, nodes, edges)?, device.new_stream(&StreamOptions::new("capture"))?);
+        // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
+        let captured = unsafe { backend.capture(&origin, &mut || streams.submit((backend, &origin), nodes, None)) }?;
+        Ok(captured.map_or(Self::Resubmitted(streams), Self::Captured))
     }
 }
 
@@ -143,13 +190,11 @@ impl<B: Backend> GraphCore<B> {
         footprints: Vec<Footprint<B>>,
         copied_bytes: usize,
     ) -> Result<Self> {
-        let backend = &*device.backend;
-        let (streams, origin) =
-            (ReplayStreams::new(device, &queues, &nodes)?, device.new_stream(&StreamOptions::new("capture"))?);
-        // SAFETY: the streams are private, and the backend calls the closure only while it captures `origin`.
-        let captured = unsafe { backend.capture(&origin, &mut || streams.submit(backend, &origin, &nodes)) }?;
-        let executable = Mutex::new(captured.map_or(Executable::Resubmitted(streams), Executable::Captured));
-        Ok(Self { executable, replayed_on: Mutex::default(), nodes, footprints, copied_bytes, device: device.clone() })
+        let executable = Mutex::new(Executable::new(device, &queues, &nodes)?);
+        let operations = nodes.iter().filter_map(|node| node.operation.as_ref());
+        let name = OpName::Replay(operations.flat_map(RecordedOperation::named_accesses).collect());
+        let (replayed_on, device) = (Mutex::default(), device.clone());
+        Ok(Self { executable, replayed_on, nodes, footprints, name, copied_bytes, device })
     }
 
     /// Submits the graph to `queue`, as one operation with all its accesses.
@@ -157,20 +202,21 @@ impl<B: Backend> GraphCore<B> {
         queue.device().owns(&self.device, "graph")?;
         let backend = &*self.device.backend;
         let accesses: SmallVec<[_; 16]> = self.footprints.iter().flat_map(Footprint::accesses).collect();
-        // SAFETY: `submit` gives the stream the accesses of all the footprints, and keeps their memory.
-        let launch = |raw: &B::Stream| unsafe {
+        // SAFETY: `submit_steps` gives the stream the accesses of all the footprints, and keeps their memory.
+        let launch = |raw: &B::Stream, tracer: Option<StepTracer<'_, B>>| unsafe {
             let mut executable = self.executable.lock();
             self.note_replay_on(queue);
-            match &mut *executable {
+            backend.annotate(site.name.as_str(), || match &mut *executable {
+                Executable::Built(graph) => graph.launch(raw),
                 Executable::Captured(captured) => backend.replay(raw, captured),
                 Executable::Resubmitted(streams) => {
                     raw.wait(&streams.replayed)?;
-                    streams.submit(backend, raw, &self.nodes).and(raw.record(&streams.replayed))
+                    streams.submit((backend, raw), &self.nodes, tracer).and(raw.record(&streams.replayed))
                 }
-            }
+            })
         };
-        let operation = Operation { site, accesses: &accesses };
-        queue.within_budget(self.copied_bytes, WhenFull::Block, || Ok(((), queue.submit(operation, launch)?)))
+        let operation = Operation { site: Site { name: &self.name, ..site }, accesses: &accesses };
+        queue.within_budget(self.copied_bytes, WhenFull::Block, || Ok(((), queue.submit_steps(operation, launch)?)))
     }
 
     /// A replay waits for the one before it, and no clock says so. So a gate that stalls that one stalls `queue` unseen.

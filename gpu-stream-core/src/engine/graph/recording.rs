@@ -211,6 +211,7 @@ impl<B: Backend> RecordingQueue<B> {
             let recorded = RecordedOperation {
                 command: command.into_owned(),
                 queue: self.frontier.name.clone(),
+                name: operation.site.name.clone(),
                 location: operation.site.location,
                 accesses: operation.accesses.iter().map(own).collect(),
             };

@@ -15,6 +15,7 @@ use crate::{
     base::{Access, AccessSet, BufferName, ElementType, Error, Extent, Place, Result, bookkeeping, locks::SpinLock},
     engine::{
         DeviceCore,
+        batch::Home,
         timeline::{DeferredFree, OpStatus, QueuePosition, Timeline},
     },
     order::{History, Position, Positions},
@@ -30,6 +31,8 @@ pub(crate) struct Allocation<B: Backend> {
     pub(crate) serial: u64,
     pub(crate) state: SpinLock<AllocationState<B>>,
     pub(crate) device: Arc<DeviceCore<B>>,
+    /// For a buffer that was made in a batch.
+    home: Option<Home<B>>,
 }
 
 /// What an allocation's lock guards.
@@ -73,12 +76,22 @@ impl<B: Backend> Allocation<B> {
     pub(crate) fn new(
         device: &Arc<DeviceCore<B>>,
         block: Block<B>,
+        layout: (ElementType, usize),
+        allocated_at: &'static Location<'static>,
+    ) -> Arc<Self> {
+        Self::with_home(device, (block, None), layout, allocated_at)
+    }
+
+    #[inline]
+    pub(crate) fn with_home(
+        device: &Arc<DeviceCore<B>>,
+        (block, home): (Block<B>, Option<Home<B>>),
         (element, len): (ElementType, usize),
         allocated_at: &'static Location<'static>,
     ) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        let name = BufferName { given: None, allocated_at, element };
+        let name = BufferName { serial, given: None, allocated_at, element };
         let state = AllocationState {
             history: History::default(),
             guards: AccessSet::default(),
@@ -87,7 +100,14 @@ impl<B: Backend> Allocation<B> {
             name,
         };
         let block = ManuallyDrop::new(block);
-        Arc::new(Self { block, bytes: element.size * len, serial, state: SpinLock::new(state), device: device.clone() })
+        Arc::new(Self {
+            block,
+            bytes: element.size * len,
+            serial,
+            state: SpinLock::new(state),
+            device: device.clone(),
+            home,
+        })
     }
 
     /// What reports call it.
@@ -124,6 +144,11 @@ impl<B: Backend> Drop for Allocation<B> {
                 running.add(&record.queue, record.seq);
             }
         });
+        let refused = match self.home.take() {
+            Some(home) => home.take_back(block, &running),
+            None => Some(block),
+        };
+        let Some(block) = refused else { return };
         let has_waiting_owner = block.is_on_loan() && block.place == Place::Device;
         self.release_after(block, &running);
         if has_waiting_owner && self.device.reactor_core().process.check().is_ok() {

@@ -58,10 +58,10 @@ impl<B: Backend> GuardRequest<B> {
         let mut state = span.allocation.state.lock();
         state.check_access(&new.extent, access)?;
         resolve(span.allocation.device.waits, (&state.name, &state.history), None, &new, &mut hazards)?;
-        Ok(Self {
-            registration: GuardRegistration::new(&mut state, span, access, site.location),
-            hazards: hazards.positions,
-        })
+        let registration = GuardRegistration::new(&mut state, span, access, site.location);
+        drop(state);
+        hazards.positions.iter().try_for_each(|hazard| hazard.submit_if_deferred(site.into()))?;
+        Ok(Self { registration, hazards: hazards.positions })
     }
 
     /// Blocks until the hazards have finished.

@@ -1,10 +1,12 @@
 //! Copies between buffers, and the budget that they count against.
 
+use std::sync::Arc;
+
 use super::{Operation, QueueCore};
 use crate::{
     backend::Backend,
     base::{Access, Awaited, Place, Result, Site},
-    engine::{QueuePosition, Span2d, copy_rows},
+    engine::{Command, Endpoint, QueuePosition, Span2d, copy_rows},
     sync::{Admission, CopyBudget},
 };
 
@@ -22,14 +24,16 @@ impl<B: Backend> QueueCore<B> {
         budget: &'a CopyBudget<QueuePosition<B>>,
         bytes: usize,
     ) -> Result<Admission<'a, QueuePosition<B>>> {
+        const CALL: &str = "waiting for room to copy";
         // The admission is taken outside the wait, which may run callbacks that need room too.
         loop {
             if let Ok(admission) = budget.try_admit(bytes) {
                 return Ok(admission);
             }
-            self.device()
-                .reactor_core()
-                .block("waiting for room to copy", Awaited::Device, || Ok(budget.has_room(bytes)))?;
+            self.device().reactor_core().block(CALL, Awaited::Device, || {
+                budget.blocker(bytes).map_or(Ok(()), |blocker| blocker.submit_if_deferred(CALL.into()))?;
+                Ok(budget.has_room(bytes))
+            })?;
         }
     }
 
@@ -44,9 +48,12 @@ impl<B: Backend> QueueCore<B> {
         let admission = match (&self.stream.copy_budget, when_full) {
             (None, _) => None,
             (Some(budget), WhenFull::Block) => Some(self.admit(budget, bytes)?),
-            (Some(budget), WhenFull::Refuse) => {
-                Some(budget.try_admit(bytes).inspect_err(|_| self.device().reactor_core().poll_missed())?)
-            }
+            (Some(budget), WhenFull::Refuse) => Some(budget.try_admit(bytes).or_else(|refusal| {
+                // The caller may try until there is room, which deferred copies would never make.
+                self.submit_deferred("a copy that is over budget")?;
+                self.device().reactor_core().poll_missed();
+                Err(refusal)
+            })?),
         };
         let (result, seq) = submit()?;
         admission.into_iter().for_each(|admission| admission.until(self.position(seq)));
@@ -68,6 +75,12 @@ impl<B: Backend> QueueCore<B> {
     pub(super) fn copy_unbudgeted(&self, site: Site<'_>, from: Span2d<'_, B>, to: Span2d<'_, B>) -> Result<u64> {
         let (backend, bytes) = (&*self.device().backend, from.bytes());
         let operation = Operation { site, accesses: &[from.with_access(Access::Read), to.with_access(Access::Write)] };
+        let is_local = |span: &Span2d<'_, B>| Arc::ptr_eq(&span.allocation.device, &self.device);
+        if self.is_batching() && !is_between_pinned(from, to) && [from, to].iter().all(is_local) {
+            let command = Command::Copy { from: Endpoint::of(from), to: Endpoint::of(to) };
+            // SAFETY: the spans are as this function requires.
+            return unsafe { self.defer_command(operation, &command) };
+        }
         match bytes {
             0 => self.submit(operation, |_| Ok(())),
             _ if is_between_pinned(from, to) => self.copy_on_host(operation, from, to),

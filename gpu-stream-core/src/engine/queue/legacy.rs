@@ -1,10 +1,13 @@
 //! The implicit order of CUDA's legacy default stream.
 
+use super::{QueueCore, QueueState};
 use crate::{
+    backend::Backend,
     base::{
-        StreamKind,
+        Result, StreamKind,
         locks::{SharedGuard, SharedLock, SpinLock},
     },
+    engine::batch::Call,
     order::Clock,
 };
 
@@ -23,18 +26,50 @@ pub(crate) struct LegacyOrder {
     clocks: SpinLock<LegacyClocks>,
 }
 
+impl StreamKind {
+    /// Whether the driver orders the work of two streams of these kinds.
+    pub(super) fn is_ordered_with(self, other: Self) -> bool {
+        matches!((self, other), (Self::LegacyDefault, Self::Blocking) | (Self::Blocking, Self::LegacyDefault))
+    }
+}
+
+impl<B: Backend> QueueCore<B> {
+    /// Begins an operation, if the queue has this order. All that it follows by that is submitted first.
+    #[inline]
+    pub(super) fn enter_legacy_order(
+        &self,
+        state: &mut QueueState<B>,
+        call: impl Fn() -> Call,
+    ) -> Result<Option<SharedGuard<'_>>> {
+        while self.has_legacy_order() {
+            let guard = self.device.legacy.lock(self.timeline.kind);
+            let deferring = self.device.batches.deferring(|other| other.kind.is_ordered_with(self.timeline.kind));
+            if deferring.is_empty() {
+                self.device.legacy.join(self.timeline.kind, &mut state.clock);
+                return Ok(Some(guard));
+            }
+            // Whoever has such a queue's lock may be waiting for this one.
+            drop(guard);
+            deferring.iter().try_for_each(|other| other.submit_deferred(call()))?;
+        }
+        Ok(None)
+    }
+}
+
 impl LegacyOrder {
     pub(crate) fn new() -> Self {
         Self { submitting: SharedLock::default(), clocks: SpinLock::new(LegacyClocks::default()) }
     }
 
-    /// Begins an operation on a stream of this kind: `clock` joins all that it follows. Keep the guard until `note`.
-    pub(super) fn begin(&self, kind: StreamKind, clock: &mut Clock) -> SharedGuard<'_> {
-        let is_default = kind == StreamKind::LegacyDefault;
-        let guard = if is_default { self.submitting.exclusive() } else { self.submitting.shared() };
-        let clocks = self.clocks.lock();
+    /// Keep the guard until `note`, or until the operation counts as deferred.
+    fn lock(&self, kind: StreamKind) -> SharedGuard<'_> {
+        if kind == StreamKind::LegacyDefault { self.submitting.exclusive() } else { self.submitting.shared() }
+    }
+
+    /// `clock` joins all that an operation on a stream of this kind follows.
+    fn join(&self, kind: StreamKind, clock: &mut Clock) {
+        let (is_default, clocks) = (kind == StreamKind::LegacyDefault, self.clocks.lock());
         clock.join(if is_default { &clocks.all } else { &clocks.default });
-        guard
     }
 
     /// Adds an operation that has been published.

@@ -4,9 +4,12 @@ mod alloc;
 mod backlog;
 mod claim;
 mod copy;
+mod defer;
 mod download;
+mod foreign;
 mod host_step;
 mod legacy;
+mod room;
 mod staging;
 mod stream;
 mod submit;
@@ -16,7 +19,7 @@ mod upload_thread;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU64, AtomicUsize, Ordering},
 };
 
 pub(crate) use claim::MOST_PARAMS;
@@ -29,6 +32,7 @@ use submit::QueueState;
 
 use super::{
     DeviceCore, GateCore,
+    batch::Call,
     timeline::{OpHandle, PublishedOp, QueuePosition, Timeline},
 };
 use crate::{
@@ -51,6 +55,8 @@ pub(crate) struct QueueCore<B: Backend> {
     is_submitting: AtomicBool,
     /// A copy of the last sequence number, for use without the lock.
     last_seq: AtomicU64,
+    /// How many threads are inside a batch on it.
+    open_batches: AtomicUsize,
     /// For the marker that the drop of an exposed queue submits. Making its event then could block.
     last_marker: SpinLock<Option<OpHandle<B>>>,
     pub(crate) stream: Arc<StreamCore<B>>,
@@ -73,6 +79,7 @@ impl<B: Backend> QueueCore<B> {
             state: Mutex::new(QueueState::default()),
             is_submitting: AtomicBool::new(false),
             last_seq: AtomicU64::new(0),
+            open_batches: AtomicUsize::new(0),
             last_marker: SpinLock::new(None),
             stream,
             device: device.clone(),
@@ -86,6 +93,8 @@ impl<B: Backend> QueueCore<B> {
 
     /// A queue on the same stream that knows nothing of this one's work, though its synchronize waits for it.
     pub(crate) fn for_new_lease(self: &Arc<Self>) -> Arc<Self> {
+        // A clone's batch gets its own error.
+        let _ = self.timeline.submit_deferred("a new lease".into());
         let queue = Self::on(&self.device, self.stream.clone());
         queue.state.lock().has_unrecorded_work = true;
         // A clone of an earlier lease can still put a hold on the stream, or get behind one.
@@ -135,10 +144,15 @@ impl<B: Backend> QueueCore<B> {
         if self.stream.is_exposed() { self.device.backend.check_not_capturing(&self.stream.raw) } else { Ok(()) }
     }
 
+    /// For a call that is not deferred, and so first submits what is.
     #[inline]
-    fn lock(&self) -> Result<MutexGuard<'_, QueueState<B>>> {
+    fn lock(&self, call: impl FnOnce() -> Call) -> Result<MutexGuard<'_, QueueState<B>>> {
         self.check_usable()?;
-        Ok(self.state.lock())
+        let mut state = self.state.lock();
+        if state.batch.is_unfinished() {
+            self.submit_pending(&mut state, Some(call()))?;
+        }
+        Ok(state)
     }
 
     #[inline]
@@ -152,7 +166,7 @@ impl<B: Backend> QueueCore<B> {
 
     /// An operation that touches nothing and shows in no trace. It is there for its event.
     fn submit_marker(&self, state: &mut QueueState<B>, body: impl FnOnce(&B::Stream) -> Result<()>) -> Result<()> {
-        self.submit_locked(state, None, body).map(drop)
+        self.submit_locked(state, None, |_| body(&self.stream.raw)).map(drop)
     }
 
     /// The operation that the holder of the lock has just submitted.
@@ -164,7 +178,7 @@ impl<B: Backend> QueueCore<B> {
     ///
     /// The queue is still locked then, so that threads which record one event cannot leave it at the older record.
     pub(crate) fn record_with<R>(&self, timer: Option<&B::Event>, keep: impl FnOnce(OpHandle<B>) -> R) -> Result<R> {
-        let mut state = self.lock()?;
+        let mut state = self.lock(|| "a record, token or callback".into())?;
         let is_stale = state.is_new() || state.has_unrecorded_work || self.stream.is_exposed();
         // On these streams a record is work, which the driver orders.
         if is_stale || self.has_legacy_order() || timer.is_some() {
@@ -178,8 +192,11 @@ impl<B: Backend> QueueCore<B> {
     }
 
     pub(crate) fn wait(&self, op: &PublishedOp<B>) -> Result<()> {
-        let mut state = self.lock()?;
+        let mut state = self.lock(|| "a wait".into())?;
         self.check_not_capturing()?;
+        if self.has_legacy_order() {
+            self.device.batches.submit("a wait", |other| other.kind.is_ordered_with(self.timeline.kind))?;
+        }
         let (frontier, seq) = (&op.timeline.frontier, op.seq);
         if state.clock.covers(frontier.id, seq) {
             // It is followed already.

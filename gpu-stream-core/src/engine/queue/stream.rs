@@ -1,7 +1,7 @@
 //! The stream under a queue.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, Ordering},
 };
 
@@ -9,7 +9,7 @@ use super::{backlog::Backlog, upload_thread::UploadThread};
 use crate::{
     backend::Backend,
     base::{Awaited, Result, StreamKind, StreamOptions, UserCode, locks::Mutex},
-    engine::{DeviceCore, QueuePosition},
+    engine::{DeviceCore, QueuePosition, batch::StreamBatches},
     sync::{Callbacks, CompletionList, CopyBudget, Reactor},
     traits::Stream,
 };
@@ -28,6 +28,8 @@ pub(crate) struct StreamCore<B: Backend> {
     pub(super) staging: CopyBudget<QueuePosition<B>>,
     pub(crate) upload_thread: UploadThread,
     pub(super) backlog: Backlog<B>,
+    /// Made by its first batch.
+    pub(super) batches: OnceLock<Arc<StreamBatches<B>>>,
     /// A lease's queue was still alive when the next lease began.
     pub(super) has_several_queues: AtomicBool,
     /// Others have the raw handle, so the last operation's event may not cover all its work.
@@ -44,6 +46,7 @@ impl<B: Backend> StreamCore<B> {
             staging: CopyBudget::new(STAGING_BYTES),
             upload_thread: UploadThread::default(),
             backlog: Backlog::new(),
+            batches: OnceLock::new(),
             has_several_queues: AtomicBool::new(false),
             // Anyone can submit to the default stream. The device keeps it apart from the other exposed ones.
             exposed: AtomicBool::new(raw.kind() == StreamKind::LegacyDefault),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use super::QueueCore;
+use super::{QueueCore, defer::BatchState};
 use crate::{
     backend::{Backend, LaunchContext},
     base::{
@@ -11,8 +11,9 @@ use crate::{
     },
     engine::{
         BufferAccess, OperationContext,
+        graph::StepTracer,
         timeline::{OpHandle, OpStatus, PublishedOp, Timeline},
-        trace::TracePoint,
+        trace::{TracePoint, WHOLE},
     },
     order::{Clock, Hazards, Position, follow_producers},
     traits::{Event, Stream},
@@ -27,12 +28,20 @@ pub(crate) struct Operation<'a, B: Backend> {
     pub(crate) accesses: &'a [BufferAccess<'a, B>],
 }
 
+impl<B: Backend> Clone for Operation<'_, B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B: Backend> Copy for Operation<'_, B> {}
+
 /// What the queue's lock guards.
 pub(super) struct QueueState<B: Backend> {
     /// All that the stream follows at this point.
     pub(super) clock: Clock,
-    /// The sequence number of the last operation.
-    seq: u64,
+    /// The sequence number of the last operation, which may be deferred.
+    pub(super) seq: u64,
     /// How many operations were no markers.
     work_count: u64,
     /// The stream has waits, or an earlier lease's work, that the last operation's event does not cover.
@@ -44,6 +53,7 @@ pub(super) struct QueueState<B: Backend> {
     producers: Vec<OpHandle<B>>,
     /// What the stream has waited for since the last operation.
     pub(super) traced_waits: Vec<TracePoint>,
+    pub(super) batch: BatchState<B>,
 }
 
 impl<B: Backend> Default for QueueState<B> {
@@ -57,6 +67,7 @@ impl<B: Backend> Default for QueueState<B> {
             hazards: Hazards::default(),
             producers: Vec::new(),
             traced_waits: Vec::new(),
+            batch: BatchState::default(),
         }
     }
 }
@@ -68,12 +79,15 @@ impl<B: Backend> QueueState<B> {
 }
 
 /// Sets [`QueueCore::is_submitting`] back when it is dropped.
-pub(super) struct Submitting<'a>(&'a AtomicBool);
+pub(super) struct Submitting<'a> {
+    flag: &'a AtomicBool,
+    was_set: bool,
+}
 
 impl Drop for Submitting<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.store(false, Ordering::Relaxed);
+        self.flag.store(self.was_set, Ordering::Relaxed);
     }
 }
 
@@ -85,7 +99,23 @@ impl<B: Backend> QueueCore<B> {
         operation: Operation<'_, B>,
         body: impl FnOnce(&B::Stream) -> Result<()>,
     ) -> Result<u64> {
-        self.submit_locked(&mut *self.lock_with_room()?, Some(operation), body)
+        let state = &mut *self.lock_with_room(operation.site)?;
+        self.submit_locked(state, Some(&operation), |state| self.run(state, operation.site, body))
+    }
+
+    /// [`submit`](Self::submit) for an operation that has steps, which `body` traces one by one.
+    pub(crate) fn submit_steps(
+        &self,
+        operation: Operation<'_, B>,
+        body: impl FnOnce(&B::Stream, Option<StepTracer<'_, B>>) -> Result<()>,
+    ) -> Result<u64> {
+        let state = &mut *self.lock_with_room(operation.site)?;
+        self.submit_locked(state, Some(&operation), |state| body(&self.stream.raw, self.step_tracer(state)))
+    }
+
+    pub(super) fn step_tracer(&self, state: &mut QueueState<B>) -> Option<StepTracer<'_, B>> {
+        let (tracer, position) = (self.device.tracer.as_ref()?, (self.timeline.frontier.id, state.seq));
+        Some(StepTracer { tracer, position, waits: std::mem::take(&mut state.traced_waits) })
     }
 
     /// What the backend may learn of an operation on this queue.
@@ -104,79 +134,71 @@ impl<B: Backend> QueueCore<B> {
         operation: Operation<'_, B>,
         body: impl FnOnce(&B::Stream) -> Result<()>,
     ) -> Result<OpHandle<B>> {
-        let mut state = self.lock_with_room()?;
-        self.submit_locked(&mut state, Some(operation), body)?;
+        let mut state = self.lock_with_room(operation.site)?;
+        self.submit_locked(&mut state, Some(&operation), |state| self.run(state, operation.site, body))?;
         Ok(self.last())
     }
 
-    /// A full stream would block inside the driver, under locks that others need. So the wait for room comes first.
     #[inline]
-    fn lock_with_room(&self) -> Result<MutexGuard<'_, QueueState<B>>> {
-        let queued = self.last_seq.load(Ordering::Relaxed).saturating_sub(self.timeline.frontier.completed());
-        if queued + self.stream.backlog.work_count() >= self.device.stream_depth {
-            self.wait_for_room()?;
-        }
-        self.lock()
-    }
-
-    #[cold]
-    fn wait_for_room(&self) -> Result<()> {
-        self.check_usable()?;
-        const CALL: &str = "waiting for room on a stream";
-        let (depth, reactor) = (self.device.stream_depth, self.device.reactor_core());
-        let room = depth.saturating_sub(self.timeline.last().map_or(0, |last| last.work_count));
-        while let Some(Position { queue, seq }) = self.stream.backlog.blocker(room) {
-            // An earlier queue's failure is not this one's.
-            reactor.hold_back(CALL, || bookkeeping(|| queue.poll(seq)).or(Ok(true)))?;
-            if !queue.frontier.has_completed(seq) {
-                break;
-            }
-        }
-        self.timeline.blocker(depth).map_or(Ok(()), |seq| reactor.hold_back(CALL, || self.timeline.poll(seq)))
+    fn lock_with_room(&self, site: Site<'_>) -> Result<MutexGuard<'_, QueueState<B>>> {
+        self.make_room()?;
+        self.lock(|| site.into())
     }
 
     #[inline]
     pub(super) fn begin_submitting(&self) -> Submitting<'_> {
-        self.is_submitting.store(true, Ordering::Relaxed);
-        Submitting(&self.is_submitting)
+        let (flag, was_set) = (&self.is_submitting, self.is_submitting.load(Ordering::Relaxed));
+        flag.store(true, Ordering::Relaxed);
+        Submitting { flag, was_set }
     }
 
     #[inline]
     pub(super) fn submit_locked(
         &self,
         state: &mut QueueState<B>,
-        operation: Option<Operation<'_, B>>,
-        body: impl FnOnce(&B::Stream) -> Result<()>,
+        operation: Option<&Operation<'_, B>>,
+        body: impl FnOnce(&mut QueueState<B>) -> Result<()>,
     ) -> Result<u64> {
         let (timeline, _submitting) = (&self.timeline, self.begin_submitting());
         timeline.check()?;
         self.check_not_capturing()?;
-        let legacy = self.has_legacy_order().then(|| self.device.legacy.begin(timeline.kind, &mut state.clock));
-        let handle = self.unshared_op(state)?;
-        let seq = state.seq + 1;
-        if let Some(operation) = &operation {
-            if let Err(refusal) = self.claim(state, operation, seq) {
-                state.hazards = Hazards::default();
-                state.spare = Some(handle);
-                return Err(refusal);
-            }
-            state.work_count += 1;
-        }
-        state.seq = seq;
-        if !state.hazards.positions.is_empty() {
-            self.or_fail(|| self.wait_for_hazards(state))?;
-        }
-        let outcome = contain(|| match operation {
-            Some(operation) => self.run(state, operation.site, body),
-            None => body(&self.stream.raw),
-        });
-        self.record_and_publish(state, handle)?;
+        let legacy = self.enter_legacy_order(state, || operation.map_or("a record".into(), |it| it.site.into()))?;
+        let handle = self.claim_next(state, operation)?;
+        let (seq, outcome) = (state.seq, contain(|| body(state)));
+        self.record_and_publish(state, handle, 0)?;
         if legacy.is_some() {
             self.device.legacy.note(timeline.kind, &state.clock);
         }
         drop(legacy);
         timeline.reclaim_after(seq);
         outcome?.map(|()| seq)
+    }
+
+    /// Takes the next position, and makes the stream follow the operation's hazards. The result must be published.
+    #[inline(always)]
+    pub(super) fn claim_next(
+        &self,
+        state: &mut QueueState<B>,
+        operation: Option<&Operation<'_, B>>,
+    ) -> Result<OpHandle<B>> {
+        let (handle, seq) = (self.unshared_op(state)?, state.seq + 1);
+        if let Some(operation) = operation
+            && let Err(refusal) = self.claim(state, operation, seq)
+        {
+            state.hazards = Hazards::default();
+            state.spare = Some(handle);
+            return Err(refusal);
+        }
+        (state.seq, state.work_count) = (seq, state.work_count + u64::from(operation.is_some()));
+        operation.map_or(Ok(()), |operation| self.follow_hazards(state, operation)).map(|()| handle)
+    }
+
+    #[inline(always)]
+    pub(super) fn follow_hazards(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<()> {
+        match state.hazards.positions.is_empty() {
+            true => Ok(()),
+            false => self.or_fail(|| self.wait_for_hazards(state, operation.site)),
+        }
     }
 
     /// The marker of a queue that is being dropped. Nothing follows it, so it needs no place in the legacy order.
@@ -192,7 +214,7 @@ impl<B: Backend> QueueCore<B> {
         let prepared = self.last_marker.lock().take();
         let handle = prepared.map_or_else(|| self.unshared_op(&mut state), Ok)?;
         state.seq += 1;
-        self.record_and_publish(&mut state, handle)
+        self.record_and_publish(&mut state, handle, 0)
     }
 
     /// Without this step a claimed position cannot be published, so its error or panic fails the timeline.
@@ -204,13 +226,20 @@ impl<B: Backend> QueueCore<B> {
         }
     }
 
+    /// A stretch that has put `extra` more operations on the stream takes as many more numbers, which count as room.
     #[inline(always)]
-    fn record_and_publish(&self, state: &mut QueueState<B>, mut handle: OpHandle<B>) -> Result<()> {
+    pub(super) fn record_and_publish(
+        &self,
+        state: &mut QueueState<B>,
+        mut handle: OpHandle<B>,
+        extra: u64,
+    ) -> Result<()> {
         let op = Arc::get_mut(&mut handle).expect("`unshared_op` gave the only reference");
         self.or_fail(|| self.stream.raw.record(&op.event))?;
+        (state.seq, state.work_count) = (state.seq + extra, state.work_count + extra);
         state.clock.tick(&self.timeline.frontier, state.seq);
         state.has_unrecorded_work = false;
-        (op.seq, op.work_count) = (state.seq, state.work_count);
+        (op.seq, op.work_count, op.extra) = (state.seq, state.work_count, extra);
         op.clock.copy_from(&state.clock);
         state.spare = self.timeline.publish(handle);
         self.last_seq.store(state.seq, Ordering::Relaxed);
@@ -233,6 +262,7 @@ impl<B: Backend> QueueCore<B> {
             timeline: self.timeline.clone(),
             seq: 0,
             work_count: 0,
+            extra: 0,
             event,
             clock: Clock::default(),
         }))
@@ -251,7 +281,8 @@ impl<B: Backend> QueueCore<B> {
             None => submit(),
             Some(tracer) => {
                 let waits = std::mem::take(&mut state.traced_waits);
-                tracer.around(raw, (&self.timeline.frontier, state.seq), site, waits, submit)
+                let frontier = &self.timeline.frontier;
+                tracer.around(raw, ((frontier.id, state.seq, WHOLE), &frontier.name), site, waits, submit)
             }
         }
     }
@@ -260,9 +291,10 @@ impl<B: Backend> QueueCore<B> {
     fn wait_for_hazards(
         &self,
         QueueState { clock, hazards, producers, traced_waits, .. }: &mut QueueState<B>,
+        site: Site<'_>,
     ) -> Result<()> {
         while let Some(Position { queue, seq }) = hazards.positions.pop() {
-            producers.extend(published(&queue, seq)?);
+            producers.extend(published(&queue, seq, site)?);
         }
         let (found, mut added) = (producers.len() as u64, 0);
         follow_producers(clock, producers, |op| {
@@ -282,7 +314,7 @@ impl<B: Backend> QueueCore<B> {
     #[inline]
     pub(super) fn trace_wait(&self, traced_waits: &mut Vec<TracePoint>, op: &PublishedOp<B>) {
         if self.device().tracer.is_some() && traced_waits.len() < MOST_TRACED_WAITS {
-            traced_waits.push((op.timeline.frontier.id, op.seq));
+            traced_waits.push((op.timeline.frontier.id, op.seq, WHOLE));
         }
     }
 
@@ -297,12 +329,13 @@ impl<B: Backend> QueueCore<B> {
     }
 }
 
-/// The operation at a claimed position, once its event is recorded; `None` if it has finished.
+/// The operation at a claimed position, once its event is recorded; `None` if it has finished. `site` needs it.
 #[inline]
-fn published<B: Backend>(timeline: &Timeline<B>, seq: u64) -> Result<Option<OpHandle<B>>> {
+fn published<B: Backend>(timeline: &Timeline<B>, seq: u64, site: Site<'_>) -> Result<Option<OpHandle<B>>> {
     let mut backoff = None;
     loop {
         match timeline.find(seq)? {
+            OpStatus::Unpublished if timeline.try_submit_deferred(seq, &site.into()) => {}
             OpStatus::Unpublished => backoff.get_or_insert_with(|| Backoff::new(Idle::Sleep)).pause(),
             OpStatus::InFlight(op) => return Ok(Some(op)),
             OpStatus::Finished => return Ok(None),

@@ -58,15 +58,36 @@ impl<B: Backend> QueueCore<B> {
     fn try_sync_scope(&self) -> Result<Option<SyncScope<B>>> {
         loop {
             match self.state.try_lock() {
-                Some(state) => return self.sync_scope(&state),
+                Some(mut state) => {
+                    if state.batch.is_unfinished() {
+                        self.submit_pending(&mut state, Some("a poll".into()))?;
+                    }
+                    return self.sync_scope(&state);
+                }
                 None if self.is_submitting.load(Ordering::Relaxed) => return Ok(None),
                 None => thread::yield_now(),
             }
         }
     }
 
+    /// The default queue is done only when the blocking queues are.
+    fn submit_covered_batches(&self, call: &'static str) -> Result<()> {
+        match self.timeline.kind {
+            StreamKind::LegacyDefault => self.device.batches.submit(call, |other| other.kind == StreamKind::Blocking),
+            _ => Ok(()),
+        }
+    }
+
+    /// Polls the raw stream, and observes nothing.
+    pub(crate) fn peek(&self) -> Result<bool> {
+        self.submit_covered_batches("a poll")?;
+        self.submit_deferred("a poll")?;
+        self.stream.raw.peek()
+    }
+
     pub(crate) fn is_done(&self) -> Result<bool> {
         self.check_usable()?;
+        self.submit_covered_batches("a poll")?;
         self.device.reactor_core().poll(|| {
             let Some(scope) = self.try_sync_scope()? else { return self.device.backend.check().map(|()| false) };
             for op in scope.ops() {
@@ -83,7 +104,8 @@ impl<B: Backend> QueueCore<B> {
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        let mut state = self.lock()?;
+        self.submit_covered_batches("a synchronize")?;
+        let mut state = self.lock(|| "a synchronize".into())?;
         let scope = loop {
             match self.sync_scope(&state)? {
                 Some(scope) => break scope,

@@ -1,6 +1,6 @@
 //! Copying an ordinary slice to the device.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
 
@@ -12,7 +12,7 @@ use crate::{
     backend::{Attempt, Backend, FirstContents},
     base::{Access, ElementType, Error, Piece, Result, Site},
     engine::{
-        QueuePosition, RunningCopy, copy_rows,
+        Allocation, Command, Endpoint, QueuePosition, RunningCopy, copy_rows,
         memory::{Block, Heap, HostAccess, Span, Span2d},
     },
     sync::{Admission, Token},
@@ -32,6 +32,23 @@ struct FillingSlot<'a, B: Backend> {
 }
 
 impl<B: Backend> QueueCore<B> {
+    /// A new allocation with `bytes`, which are as many as `layout` has.
+    pub(crate) fn upload_new(
+        &self,
+        site: Site<'_>,
+        layout: (ElementType, usize),
+        bytes: &[u8],
+    ) -> Result<Arc<Allocation<B>>> {
+        let write = |span: Span<'_, B>| self.upload(site, (bytes, bytes.len()), span.into());
+        // SAFETY: the upload writes all of it.
+        unsafe {
+            match bytes.len() <= SLOT && self.is_batching() {
+                true => self.alloc_temporary_with(site, layout, FirstContents::Written, write),
+                false => self.alloc_with(site, layout, FirstContents::Written, write),
+            }
+        }
+    }
+
     /// To every other operation it is one write. `bytes` has the target's rows, `pitch` apart.
     pub(crate) fn upload(&self, site: Site<'_>, (bytes, pitch): (&[u8], usize), target: Span2d<'_, B>) -> Result<()> {
         let source = HostRows::new(bytes, pitch, target.rows);
@@ -39,6 +56,10 @@ impl<B: Backend> QueueCore<B> {
         let in_slots = |target: Span2d<'_, B>| self.upload_pieces(site, source, target, target.rows.pieces(SLOT));
         if (1..=SLOT).contains(&target.bytes()) {
             return in_one_slot();
+        }
+        if target.bytes() == 0 && self.is_batching() {
+            // SAFETY: the command touches nothing.
+            return unsafe { self.defer_command(Operation { site, accesses: &[] }, &Command::NOTHING) }.map(drop);
         }
         // Orders or refuses the whole, before any of it is submitted.
         self.submit_empty(site, target, Access::Write)?;
@@ -110,13 +131,21 @@ impl<B: Backend> QueueCore<B> {
 
     fn submit_slot(&self, site: Site<'_>, slot: UploadSlot<'_, B>, target: Span2d<'_, B>) -> Result<()> {
         let (UploadSlot { piece, block, room }, backend) = (slot, &*self.device().backend);
-        let target = target.piece(piece);
+        let (is_deferred, target) = (target.bytes() <= SLOT && self.is_batching(), target.piece(piece));
         let submitted = self.within_budget(piece.bytes(), WhenFull::Block, || {
             let operation = Operation { site, accesses: &[target.with_access(Access::Write)] };
             let source = (block.region(0), target.rows.packed());
-            // SAFETY: the target is this device's and has these rows; `submit` orders it, and the block is kept below.
-            self.submit(operation, |raw| unsafe { copy_rows(backend, raw, source, target.region()) })
-                .map(|seq| (seq, seq))
+            // SAFETY: the target is this device's and has these rows; its claim orders it, and the block is kept below.
+            let seq = unsafe {
+                match is_deferred {
+                    true => self.defer_command(
+                        operation,
+                        &Command::Copy { from: Endpoint::at(source), to: Endpoint::of(target) },
+                    ),
+                    false => self.submit(operation, |raw| copy_rows(backend, raw, source, target.region())),
+                }
+            }?;
+            Ok((seq, seq))
         });
         self.keep_slot(submitted.as_ref().ok().copied(), block);
         room.until(self.position(submitted?));
@@ -137,8 +166,7 @@ impl<B: Backend> QueueCore<B> {
 
     fn has_room_for_upload(&self, bytes: usize) -> bool {
         let in_slots = bytes - bytes % SLOT + Heap::<B>::pinned_size(bytes % SLOT);
-        let queued = self.last_seq.load(Relaxed).saturating_sub(self.timeline.frontier.completed());
-        let operations = queued + self.stream.backlog.work_count() + bytes.div_ceil(SLOT) as u64;
+        let operations = self.queued() + bytes.div_ceil(SLOT) as u64;
         operations < self.device.stream_depth
             && self.stream.staging.is_within_limit(in_slots)
             && self.stream.copy_budget.as_ref().is_none_or(|budget| budget.is_within_limit(bytes))

@@ -85,13 +85,17 @@ impl<B: Backend> DeferredFrees<B> {
         Some(due.pop_front()?.1)
     }
 
-    pub(super) fn pop_stream_ordered(&mut self) -> Option<(u64, DeferredFree<B>)> {
+    /// Only the work up to `published` is on the stream. A batch may have deferred more.
+    pub(super) fn pop_stream_ordered(&mut self, published: u64) -> Option<(u64, DeferredFree<B>)> {
+        self.stream_ordered.front().filter(|(seq, _)| *seq <= published)?;
         self.stream_ordered.pop_front()
     }
 
     /// Takes out a block of exactly `bytes`, from among the last that this queue could free in its order.
-    pub(super) fn take_recent(&mut self, bytes: usize) -> Option<Block<B>> {
-        let fits = |(_, memory): &(u64, DeferredFree<B>)| memory.block().is_some_and(|block| block.bytes() == bytes);
+    pub(super) fn take_recent(&mut self, bytes: usize, published: u64) -> Option<Block<B>> {
+        let fits = |(seq, memory): &(u64, DeferredFree<B>)| {
+            *seq <= published && memory.block().is_some_and(|block| block.bytes() == bytes)
+        };
         let age = self.stream_ordered.iter().rev().take(RECENT).position(fits)?;
         match self.stream_ordered.remove(self.stream_ordered.len() - 1 - age)? {
             (_, DeferredFree::OneQueue(block)) => Some(block),

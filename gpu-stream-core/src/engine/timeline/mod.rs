@@ -3,6 +3,7 @@
 //! A timeline outlives its queue for as long as its work runs or a buffer's history names it. Its one
 //! lock is held only to move entries: events are polled, and memory is freed, outside it.
 
+mod deferred;
 mod frees;
 mod operation;
 mod registry;
@@ -15,6 +16,7 @@ use std::{
     },
 };
 
+use deferred::DeferredStretch;
 pub(crate) use frees::DeferredFree;
 use frees::DeferredFrees;
 pub(crate) use operation::{OpHandle, PublishedOp, QueuePosition};
@@ -33,14 +35,14 @@ use crate::{
 };
 
 /// Submission polls once for this many operations.
-const BATCH: u64 = 32;
+const POLL_EVERY: u64 = 32;
 
 /// A timeline keeps this many finished operations for reuse. The events of the others go to the device's cache.
 const MOST_SPARE: usize = 128;
 
 /// What a timeline's lock guards.
 struct InFlightOps<B: Backend> {
-    /// Consecutive. The newest stays even when it has finished: it stands for the queue's state.
+    /// In order, with no number left out. The newest stays even when it has finished: it stands for the queue's state.
     ops: VecDeque<OpHandle<B>>,
     /// The sequence number of the newest.
     published: u64,
@@ -75,6 +77,7 @@ pub(crate) struct Timeline<B: Backend> {
     pub(crate) waits: WaitCounts,
     registry: Weak<Registry<B>>,
     failure: OnceLock<Error>,
+    deferred: DeferredStretch<B>,
     in_flight: SpinLock<InFlightOps<B>>,
 }
 
@@ -119,8 +122,8 @@ impl<B: Backend> Timeline<B> {
             listed: false,
             closed: false,
         };
-        let waits = WaitCounts::default();
-        Self { frontier, kind, tokens, waits, registry, failure: OnceLock::new(), in_flight: SpinLock::new(in_flight) }
+        let (waits, failure, deferred) = Default::default();
+        Self { frontier, kind, tokens, waits, registry, failure, deferred, in_flight: SpinLock::new(in_flight) }
     }
 
     pub(crate) fn shares_device_with(&self, other: &Self) -> bool {
@@ -130,6 +133,10 @@ impl<B: Backend> Timeline<B> {
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(self.returned(error)))
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
     }
 
     #[cold]
@@ -147,15 +154,19 @@ impl<B: Backend> Timeline<B> {
         in_flight.spare.pop_front()
     }
 
-    /// Reclaims what has finished, at the price of about one query for each batch.
+    /// Reclaims what has finished, at the price of about one query for each [`POLL_EVERY`] operations.
     #[inline]
     pub(crate) fn reclaim_after(&self, seq: u64) {
-        if seq.is_multiple_of(BATCH) {
-            loop {
-                let probe = self.in_flight.lock().ops.get(BATCH as usize).map(|op| op.seq - 1);
-                if !probe.is_some_and(|probe| matches!(bookkeeping(|| self.poll(probe)), Ok(true))) {
-                    return;
-                }
+        if seq.is_multiple_of(POLL_EVERY) {
+            self.reclaim();
+        }
+    }
+
+    pub(crate) fn reclaim(&self) {
+        loop {
+            let probe = self.in_flight.lock().ops.get(POLL_EVERY as usize).map(|op| op.seq - op.extra - 1);
+            if !probe.is_some_and(|probe| matches!(bookkeeping(|| self.poll(probe)), Ok(true))) {
+                return;
             }
         }
     }
@@ -169,12 +180,11 @@ impl<B: Backend> Timeline<B> {
         // Under the lock, as a failed timeline drops its operations when it ends.
         self.check()?;
         let Some(age) = in_flight.published.checked_sub(seq) else { return Ok(OpStatus::Unpublished) };
-        Ok(in_flight
-            .ops
-            .len()
-            .checked_sub(1 + age as usize)
-            .map(|index| in_flight.ops[index].clone())
-            .map_or(OpStatus::Finished, OpStatus::InFlight))
+        let (ops, has_number) = (&in_flight.ops, |op: &&OpHandle<B>| (op.seq - op.extra..=op.seq).contains(&seq));
+        // Unless a later one is a stretch, its age gives its place.
+        let by_age = ops.len().checked_sub(1 + age as usize).map(|index| &ops[index]).filter(has_number);
+        let found = by_age.or_else(|| ops.get(ops.partition_point(|op| op.seq < seq)).filter(has_number));
+        Ok(found.cloned().map_or(OpStatus::Finished, OpStatus::InFlight))
     }
 
     /// The newest operation.
@@ -262,7 +272,10 @@ impl<B: Backend> Timeline<B> {
 
     /// A dropped block of `bytes` that this queue follows every access to, so that its next work can use it.
     pub(crate) fn recycle(&self, bytes: usize) -> Option<Block<B>> {
-        let mut block = self.in_flight.lock().frees.take_recent(bytes)?;
+        let mut in_flight = self.in_flight.lock();
+        let published = in_flight.published;
+        let mut block = in_flight.frees.take_recent(bytes, published)?;
+        drop(in_flight);
         block.count_as_wanted();
         Some(block)
     }
@@ -270,7 +283,10 @@ impl<B: Backend> Timeline<B> {
     /// Frees what it can in `stream`'s order, for an allocation of `bytes` there to reuse at once.
     pub(crate) fn free_in_order_on(self: &Arc<Self>, stream: &B::Stream, bytes: usize) {
         loop {
-            let next = self.in_flight.lock().frees.pop_stream_ordered();
+            let mut in_flight = self.in_flight.lock();
+            let published = in_flight.published;
+            let next = in_flight.frees.pop_stream_ordered(published);
+            drop(in_flight);
             let Some((seq, DeferredFree::OneQueue(mut block))) = next else { break };
             // SAFETY: `stream` is this timeline's, and it follows every access to these blocks.
             if let Some(freed) = unsafe { block.free_on(stream) } {
@@ -285,7 +301,7 @@ impl<B: Backend> Timeline<B> {
         let in_flight = self.in_flight.lock();
         let oldest_allowed = in_flight.ops.back()?.work_count.checked_sub(depth)? + 1;
         let first = &in_flight.ops[in_flight.ops.partition_point(|op| op.work_count < oldest_allowed)];
-        (first.work_count == oldest_allowed).then_some(first.seq)
+        (first.work_count - first.extra <= oldest_allowed).then_some(first.seq)
     }
 
     /// Notes whether the operation `seq` stalls the queue until the host acts.

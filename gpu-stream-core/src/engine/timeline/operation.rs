@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Timeline;
+use super::{OpStatus, Timeline};
 use crate::{
     backend::Backend,
-    base::{Awaited, Result, StreamId},
+    base::{Awaited, Result, StreamId, bookkeeping},
+    engine::batch::Call,
     order::{Clock, Position, Producer},
     sync::{CachedEvent, Work},
     traits::Event,
@@ -18,6 +19,8 @@ pub(crate) struct PublishedOp<B: Backend> {
     pub(crate) seq: u64,
     /// Counts its queue's operations up to this one, but not the markers, which take no room on a stream.
     pub(crate) work_count: u64,
+    /// For a batch's stretch, how many numbers before `seq` are its own too. It was claimed under the first.
+    pub(crate) extra: u64,
     pub(crate) event: CachedEvent<B::Event>,
     /// It covers the operation itself.
     pub(crate) clock: Clock,
@@ -83,7 +86,23 @@ pub(crate) type QueuePosition<B> = Position<Timeline<B>>;
 impl<B: Backend> QueuePosition<B> {
     /// Whether it has neither been seen to finish, nor failed. It polls nothing.
     pub(crate) fn is_pending(&self) -> bool {
-        !self.queue.frontier.has_completed(self.seq) && self.queue.failure.get().is_none()
+        !self.queue.frontier.has_completed(self.seq) && !self.queue.has_failed()
+    }
+
+    /// Whether it will finish without the host: it is submitted, and follows no shut gate and no host step.
+    pub(crate) fn will_finish(&self, is_any_gate_shut: bool) -> bool {
+        match bookkeeping(|| self.queue.find(self.seq)) {
+            Ok(OpStatus::InFlight(op)) => {
+                !op.clock.follows_any(|frontier, seq| frontier.may_be_stalled(seq, is_any_gate_shut))
+            }
+            Ok(OpStatus::Finished) => true,
+            Ok(OpStatus::Unpublished) | Err(_) => false,
+        }
+    }
+
+    /// If a batch has deferred it, submits that batch so far, as `call` is about to wait for it.
+    pub(crate) fn submit_if_deferred(&self, call: Call) -> Result<()> {
+        if self.queue.deferred() == Some(self.seq) { self.queue.submit_deferred(call) } else { Ok(()) }
     }
 
     pub(crate) fn into_work(self) -> Work {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{OpHandle, OpStatus, QueuePosition, SweepResult, Timeline};
+use super::{OpHandle, QueuePosition, SweepResult, Timeline};
 use crate::{
     backend::Backend,
     base::{Place, StreamId, StreamKind, bookkeeping, locks::Mutex},
@@ -132,13 +132,7 @@ impl<B: Backend> Registry<B> {
 
     /// Whether any of that work will finish without the host: it follows no shut gate and no host step.
     pub(crate) fn will_free_memory(&self, place: Place, is_any_gate_shut: bool) -> bool {
-        self.awaited_by(place).iter().any(|Position { queue, seq }| match bookkeeping(|| queue.find(*seq)) {
-            Ok(OpStatus::InFlight(op)) => {
-                !op.clock.follows_any(|frontier, seq| frontier.may_be_stalled(seq, is_any_gate_shut))
-            }
-            Ok(OpStatus::Finished) => true,
-            Ok(OpStatus::Unpublished) | Err(_) => false,
-        })
+        self.awaited_by(place).iter().any(|position| position.will_finish(is_any_gate_shut))
     }
 
     /// Passes the events of finished operations on to the device's cache.

@@ -1,0 +1,97 @@
+//! Keyed foreign work: captured once, and not called again while its key and its arguments stay the same.
+
+use std::{
+    hash::{Hash, Hasher},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use crate::{
+    backend::{Backend, CapturedWork},
+    base::{Error, Priority, Recent, Result, StreamOptions, locks::Mutex},
+    engine::{BufferAccess, DeviceCore},
+    traits::Stream,
+};
+
+/// A stream keeps at least the latest this many captures, and at most twice as many.
+const KEPT_CAPTURES: usize = 2048;
+
+/// All the bytes that a value gives a hasher. They are compared in full, as a collision would run the wrong work.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ForeignKey(Vec<u8>);
+
+impl ForeignKey {
+    pub(crate) fn new(name: &str, key: impl Hash) -> Self {
+        let mut bytes = Self(Vec::with_capacity(256));
+        (name, key).hash(&mut bytes);
+        bytes.write_usize(bytes.0.len());
+        bytes
+    }
+
+    /// The accesses count too, as memory that is only declared is in no word.
+    pub(crate) fn with_arguments<B: Backend>(mut self, words: &[u64], accesses: &[BufferAccess<'_, B>]) -> Self {
+        words.hash(&mut self);
+        for access in accesses.iter().map(BufferAccess::in_memory) {
+            (access.extent.hull(), access.extent.shape(), access.access).hash(&mut self);
+        }
+        self.write_usize(accesses.len());
+        self
+    }
+}
+
+impl Hasher for ForeignKey {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// A key's own `Hash` may ask for it.
+    fn finish(&self) -> u64 {
+        self.0.iter().fold(0, |hash, byte| super::stretch::mix(hash, (*byte).into()))
+    }
+}
+
+pub(crate) struct Captures<B: Backend> {
+    known: Mutex<Recent<ForeignKey, Arc<dyn CapturedWork<B>>>>,
+    /// Taken out while it is in use, as no lock of this kind may be held around the program's closure.
+    stream: Mutex<Option<B::Stream>>,
+    checks_keys: bool,
+}
+
+impl<B: Backend> Captures<B> {
+    pub(super) fn new(checks_keys: bool) -> Self {
+        Self { known: Mutex::new(Recent::new(KEPT_CAPTURES)), stream: Mutex::new(None), checks_keys }
+    }
+
+    pub(super) fn clear(&self) {
+        self.known.lock().clear();
+    }
+
+    /// The work with this key. If it is not known, it is what `submit` puts on a private stream like `origin`.
+    pub(crate) fn get(
+        &self,
+        (device, origin): (&DeviceCore<B>, &B::Stream),
+        (name, key): (&str, ForeignKey),
+        submit: &mut dyn FnMut(&B::Stream) -> Result<()>,
+    ) -> Result<Arc<dyn CapturedWork<B>>> {
+        let known = self.known.lock().get(&key);
+        if let Some(known) = known.clone().filter(|_| !self.checks_keys) {
+            return Ok(known);
+        }
+        let options = || StreamOptions::new("capture").priority(Priority::Absolute(origin.priority()));
+        let spare = self.stream.lock().take();
+        let stream = spare.map_or_else(|| device.new_stream(&options()), Ok)?;
+        device.batches.counts.captures.fetch_add(1, Relaxed);
+        // SAFETY: no queue is on the stream, and this thread has taken it.
+        let captured = unsafe { device.backend.capture_foreign(&stream, &mut || submit(&stream)) };
+        *self.stream.lock() = Some(stream);
+        let captured: Arc<dyn CapturedWork<B>> = captured?.into();
+        if captured.is_empty() {
+            return Err(Error::EmptyCapture { name: name.to_owned() });
+        }
+        let Some(known) = known else {
+            self.known.lock().insert(key, captured.clone());
+            return Ok(captured);
+        };
+        let difference = known.difference(&*captured)?;
+        difference.map_or(Ok(known), |difference| Err(Error::IncompleteKey { name: name.to_owned(), difference }))
+    }
+}

@@ -1,0 +1,275 @@
+//! Launching a stretch: directly if its shape is new, and otherwise as a cached graph with the changed steps patched.
+//!
+//! A *shape* is the kinds of a stretch's nodes, and its edges. Without graphs the cache works just the same, so that
+//! the counters mean the same, but every run is spread over lanes.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use super::{Origin, Stretch, Temporaries, warnings::MissStreaks};
+use crate::{
+    backend::Backend,
+    base::{Error, Priority, Recent, Result, StreamOptions, contain},
+    engine::{
+        DeviceCore,
+        graph::{Lanes, PatchableGraph, StepTracer},
+    },
+    order::{Dependencies, Edges, Schedule},
+    traits::Stream,
+};
+
+/// The queue's own stream, and sixteen more.
+const MOST_LANES: usize = 17;
+/// A shape counts as repeated if it comes again within about this many others.
+const REMEMBERED_SHAPES: usize = 256;
+
+/// The queue that a stretch is launched on.
+pub(crate) struct Target<'a, B: Backend> {
+    pub(crate) device: &'a DeviceCore<B>,
+    pub(crate) stream: &'a B::Stream,
+    pub(crate) queue: &'a Arc<str>,
+    pub(crate) tracer: Option<StepTracer<'a, B>>,
+    /// Whether the stream takes this many more operations without blocking.
+    pub(crate) has_room: &'a dyn Fn(usize) -> bool,
+    /// Keeps CPU bodies until the stretch has finished.
+    pub(crate) bodies: &'a mut Vec<B::Function>,
+}
+
+/// A stretch that is on its stream.
+pub(crate) struct Launched {
+    /// How many operations it has put there.
+    pub(crate) work: usize,
+    /// The first error that the driver gave for a step. The other steps run all the same, as they would unbatched.
+    pub(crate) rejection: Option<Error>,
+}
+
+struct CachedShape<B: Backend> {
+    /// The latest run, which is what the graph does now.
+    stretch: Box<Stretch<B>>,
+    edges: Edges,
+    graph: Option<PatchableGraph<B>>,
+}
+
+pub(super) struct ShapeCache<B: Backend> {
+    /// The one that was used last is last.
+    shapes: Vec<CachedShape<B>>,
+    most_shapes: usize,
+    /// The hashes of shapes that have run directly, and those of their kinds alone.
+    seen: Recent<u64, ()>,
+    spare: Option<Box<Stretch<B>>>,
+    dependencies: Dependencies,
+    lanes: Option<Lanes<B>>,
+    streaks: MissStreaks,
+}
+
+impl<B: Backend> ShapeCache<B> {
+    pub(super) fn new(most_shapes: usize) -> Self {
+        let seen = Recent::new(REMEMBERED_SHAPES.max(most_shapes).saturating_mul(2));
+        let (shapes, spare, dependencies, lanes, streaks) = Default::default();
+        Self { shapes, most_shapes, seen, spare, dependencies, lanes, streaks }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.shapes.len()
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.most_shapes);
+    }
+
+    pub(super) fn empty_stretch(&mut self, origin: Origin) -> Box<Stretch<B>> {
+        let mut stretch = self.spare.take().unwrap_or_else(|| Box::new(Stretch::new(origin)));
+        stretch.restart(origin);
+        stretch
+    }
+
+    /// # Safety
+    /// - As for [`StreamBatches::launch`](super::StreamBatches::launch).
+    pub(super) unsafe fn launch(
+        &mut self,
+        mut stretch: Box<Stretch<B>>,
+        mut target: Target<'_, B>,
+        temporaries: &Temporaries<B>,
+    ) -> Result<Launched> {
+        let (counts, step_count) = (&target.device.batches.counts, stretch.step_count());
+        let (cached, mut has_edges) = self.take_cached(&stretch, &target);
+        let is_known = cached.is_some();
+        // SAFETY: the caller's duty.
+        let patched = cached.and_then(|shape| unsafe { patch(shape, &stretch, target.device) });
+        let is_hit = patched.is_some();
+        let mut shape = patched.or_else(|| {
+            // A full stream would block in the driver, under the queue's lock. A graph takes one place there.
+            let is_too_long = || target.device.runs_batches_as_graphs() && !(target.has_room)(step_count);
+            let may_build = step_count > 0 && self.most_shapes > 0 && !stretch.is_uncacheable;
+            let builds = may_build && (is_known || (has_edges && self.has_seen(&stretch)) || is_too_long());
+            builds.then(|| self.find_edges(&stretch, &mut has_edges))?;
+            // SAFETY: the caller's duty.
+            unsafe { self.build(&stretch, &target) }
+        });
+        // SAFETY: the caller's duty, and the edges or the stream order the steps' conflicts.
+        let launched = contain(|| unsafe {
+            match shape.as_mut().and_then(|shape| shape.graph.as_mut()) {
+                Some(graph) => {
+                    let rejection = target.device.backend.annotate("batch", || graph.launch(target.stream)).err();
+                    Ok(Launched { work: 1, rejection })
+                }
+                None => self.run_steps(&stretch, &mut target),
+            }
+        });
+        // The device is busy now, so the rest costs no time.
+        *target.bodies = stretch.take_bodies();
+        if step_count > 0 {
+            let count = [(is_hit, &counts.hits), (shape.is_some(), &counts.rebuilds)].into_iter().find(|it| it.0);
+            count.map_or(&counts.misses, |(_, count)| count).fetch_add(1, Relaxed);
+            if shape.is_none() && !stretch.is_uncacheable && self.most_shapes > 0 {
+                self.find_edges(&stretch, &mut has_edges);
+                self.note_miss(&stretch, target.device);
+            }
+        }
+        temporaries.end_stretch(&stretch, &mut self.dependencies, !is_hit);
+        if let Some(mut shape) = shape {
+            self.streaks.end(stretch.origin);
+            std::mem::swap(&mut shape.stretch, &mut stretch);
+            self.shapes.push(shape);
+            self.shapes.drain(..self.shapes.len().saturating_sub(self.most_shapes));
+        }
+        self.spare = Some(stretch);
+        launched?
+    }
+
+    /// Takes the stretch's shape out of the cache if it is there, and says whether that took finding its edges.
+    fn take_cached(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> (Option<CachedShape<B>>, bool) {
+        let has_same_kinds = |shape: &CachedShape<B>| {
+            shape.stretch.hash == stretch.hash && shape.stretch.kinds == stretch.kinds && !stretch.is_uncacheable
+        };
+        if target.device.runs_batches_as_graphs() {
+            let has_same_edges = |shape: &CachedShape<B>| shape.stretch.accesses == stretch.accesses;
+            if let Some(index) = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && has_same_edges(shape)) {
+                return (Some(self.shapes.remove(index)), false);
+            }
+            if self.seen.get(&stretch.hash).is_none() && !self.shapes.iter().any(has_same_kinds) {
+                return (None, false);
+            }
+        }
+        self.dependencies.find(stretch.step_count(), &stretch.accesses);
+        let edges = self.dependencies.edges();
+        let index = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && shape.edges == *edges);
+        (index.map(|index| self.shapes.remove(index)), true)
+    }
+
+    fn find_edges(&mut self, stretch: &Stretch<B>, has_edges: &mut bool) {
+        if !std::mem::replace(has_edges, true) {
+            self.dependencies.find(stretch.step_count(), &stretch.accesses);
+        }
+    }
+
+    /// The stretch's edges have been found.
+    fn shape_hash(&self, stretch: &Stretch<B>) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((stretch.hash, self.dependencies.edges()))
+    }
+
+    fn has_seen(&mut self, stretch: &Stretch<B>) -> bool {
+        self.seen.get(&self.shape_hash(stretch)).is_some()
+    }
+
+    fn note_miss(&mut self, stretch: &Stretch<B>, device: &DeviceCore<B>) {
+        self.seen.insert(stretch.hash, ());
+        self.seen.insert(self.shape_hash(stretch), ());
+        self.streaks.extend(stretch, self.dependencies.edges(), &device.batches.warnings);
+    }
+
+    /// `None` if the backend refuses. The steps then run directly, and a bad one gives its own error.
+    ///
+    /// # Safety
+    /// - The stretch is valid on the target's device, its memory is allocated, and its edges have been found.
+    unsafe fn build(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> Option<CachedShape<B>> {
+        // So that a shape which was pushed out must repeat again, and too many shapes do not rebuild on every run.
+        self.seen.remove(&self.shape_hash(stretch));
+        let (backend, edges) = (&*target.device.backend, self.dependencies.edges());
+        let build = || {
+            let builder = backend.graph_builder()?;
+            // SAFETY: the caller's duty.
+            let build = |builder| unsafe {
+                PatchableGraph::build(backend, builder, (stretch, edges), |_| target.stream.priority())
+            };
+            builder.map(build).transpose()
+        };
+        match if target.device.runs_batches_as_graphs() { build() } else { Ok(None) } {
+            Ok(graph) => {
+                Some(CachedShape { stretch: Box::new(Stretch::new(stretch.origin)), edges: edges.clone(), graph })
+            }
+            Err(error) => {
+                target.device.batches.warnings.no_graph(stretch.origin, &error);
+                None
+            }
+        }
+    }
+
+    /// Submits each step: in turn where that is the quickest, and where there are no graphs, over lanes.
+    ///
+    /// # Safety
+    /// - As for [`launch`](Self::launch). Where there are no graphs, the stretch's edges have been found.
+    unsafe fn run_steps(&mut self, stretch: &Stretch<B>, target: &mut Target<'_, B>) -> Result<Launched> {
+        let (device, origin, queue, mut rejection) = (target.device, target.stream, target.queue, None);
+        let (steps, edges) = (stretch.steps(), self.dependencies.edges());
+        let mut run = |step: usize, stream: &B::Stream, schedule: Option<&Schedule>| {
+            // SAFETY: the caller's duty; and the stream is the queue's, or a lane that follows the step's edges.
+            let submit = || unsafe { stretch.run_step(&device.backend, stream, step) };
+            let outcome = contain(|| match &mut target.tracer {
+                Some(tracer) => {
+                    let awaited = schedule.into_iter().flat_map(|schedule| schedule.awaited_by(edges, step));
+                    tracer.around(stream, (step, awaited), (queue, steps[step].site()), submit)
+                }
+                None => submit(),
+            });
+            if let Ok(Err(error)) | Err(error) = outcome {
+                rejection.get_or_insert(error);
+            }
+        };
+        let spread = || Schedule::spread(&self.dependencies, MOST_LANES, |step| steps[step].is_allocation);
+        let schedule = (!device.runs_batches_as_graphs()).then(spread);
+        let options_of_lane =
+            |lane| StreamOptions::new(format!("{queue} (lane {lane})")).priority(Priority::Absolute(origin.priority()));
+        // If there are no more streams to be had, the queue's own will do.
+        let lanes = schedule.as_ref().and_then(|schedule| {
+            let mut lanes = self.lanes.take().map_or_else(|| Lanes::new(device), Ok).ok()?;
+            lanes.prepare(device, schedule, options_of_lane).ok()?;
+            Some((&*self.lanes.insert(lanes), schedule))
+        });
+        match lanes {
+            Some((lanes, schedule)) => lanes.run(origin, (edges, schedule), |step, stream| {
+                run(step, stream, Some(schedule));
+                Ok(())
+            })?,
+            None => (0..steps.len()).for_each(|step| run(step, origin, None)),
+        }
+        Ok(Launched { work: steps.len(), rejection })
+    }
+}
+
+/// Makes the shape's graph do what `stretch` does. `None` if a step cannot be patched.
+///
+/// # Safety
+/// - The stretch has the shape's kinds, is valid on this device, and its memory is allocated.
+unsafe fn patch<B: Backend>(
+    mut shape: CachedShape<B>,
+    stretch: &Stretch<B>,
+    device: &DeviceCore<B>,
+) -> Option<CachedShape<B>> {
+    let mut patches = 0;
+    for (index, (new, old)) in stretch.steps().iter().zip(shape.stretch.steps()).enumerate() {
+        if new.differs_from(old) {
+            // SAFETY: the caller's duty.
+            let patched = shape.graph.as_mut().map(|graph| unsafe { graph.patch(&device.backend, stretch, index) });
+            if matches!(patched, Some(Ok(false) | Err(_))) {
+                device.batches.warnings.no_patch(stretch.origin, new.site().into());
+                return None;
+            }
+            patches += 1;
+        }
+    }
+    device.batches.counts.patches.fetch_add(patches, Relaxed);
+    Some(shape)
+}

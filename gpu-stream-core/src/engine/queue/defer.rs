@@ -1,0 +1,254 @@
+//! Batches: operations that are claimed at once, and submitted later as one. `README.md` beside this file has the protocol.
+
+use std::{
+    cell::RefCell,
+    panic::Location,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use super::{Operation, QueueCore, QueueState, claim::Claim};
+use crate::{
+    backend::Backend,
+    base::{Error, Result, StreamId, bookkeeping, contain, locks::thread_local},
+    engine::{
+        Command, LoadedKernel, OpHandle,
+        batch::{Call, Launched, MOST_OPERATIONS, Origin, StreamBatches, Stretch, Target},
+    },
+};
+
+thread_local! {
+    /// The queues on which this thread is inside a batch, each with that batch's line.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
+    static OPEN: RefCell<Vec<(StreamId, &'static Location<'static>)>> = RefCell::new(Vec::new());
+}
+
+/// The part of a queue's state that batches use.
+pub(super) struct BatchState<B: Backend> {
+    /// What is claimed and not yet submitted, with the handle that it will be published by.
+    pub(super) pending: Option<(Box<Stretch<B>>, OpHandle<B>)>,
+    /// The driver's error for a stretch that another queue had to submit. The queue's next call that submits returns it.
+    rejection: Option<Error>,
+    /// What ended the last stretch. It is worth a warning only if the batch goes on.
+    ended_by: Option<Call>,
+    stretch_count: usize,
+    /// The next operation gives a new buffer its first contents.
+    pub(super) is_allocating: bool,
+}
+
+impl<B: Backend> Default for BatchState<B> {
+    fn default() -> Self {
+        Self { pending: None, rejection: None, ended_by: None, stretch_count: 0, is_allocating: false }
+    }
+}
+
+impl<B: Backend> BatchState<B> {
+    /// Whether a call that is not deferred has something to submit or to return first.
+    #[inline]
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.pending.is_some() || self.rejection.is_some()
+    }
+}
+
+/// This thread's batch on a queue. Its drop submits what is pending, for the case of a panic.
+struct OpenBatch<'a, B: Backend>(&'a QueueCore<B>);
+
+impl<B: Backend> OpenBatch<'_, B> {
+    fn close(&self) -> Result<()> {
+        let queue = self.0;
+        OPEN.with(|open| open.borrow_mut().retain(|(id, _)| *id != queue.timeline.frontier.id));
+        queue.open_batches.fetch_sub(1, Relaxed);
+        queue.device.reactor_core().process.check()?;
+        let mut state = queue.state.lock();
+        let submitted = queue.submit_pending(&mut state, None);
+        (state.batch.ended_by, state.batch.stretch_count) = (None, 0);
+        drop(state);
+        queue.device.batches.note_closed(&queue.timeline);
+        submitted.and_then(|()| queue.timeline.check())
+    }
+}
+
+impl<B: Backend> Drop for OpenBatch<'_, B> {
+    fn drop(&mut self) {
+        if let Err(error) = bookkeeping(|| self.close()) {
+            tracing::warn!(%error, "the work of a batch that panicked has failed");
+        }
+    }
+}
+
+impl<B: Backend> QueueCore<B> {
+    /// Calls `work`, and defers what this thread submits here meanwhile. A batch within a batch is a part of it.
+    pub(crate) fn batch<R>(
+        self: &Arc<Self>,
+        location: &'static Location<'static>,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        if self.is_batching() {
+            return work();
+        }
+        self.check_usable()?;
+        self.timeline.set_queue(self);
+        self.device.batches.note_opened(&self.timeline);
+        self.open_batches.fetch_add(1, Relaxed);
+        OPEN.with(|open| open.borrow_mut().push((self.timeline.frontier.id, location)));
+        let open = OpenBatch(self);
+        let outcome = work();
+        let closed = std::mem::ManuallyDrop::new(open).close();
+        outcome.and_then(|result| closed.map(|()| result))
+    }
+
+    /// Whether this thread is inside a batch on this queue.
+    #[inline]
+    pub(crate) fn is_batching(&self) -> bool {
+        self.open_batches.load(Relaxed) > 0 && self.batch_location().is_some()
+    }
+
+    #[inline(never)]
+    pub(super) fn batch_location(&self) -> Option<&'static Location<'static>> {
+        let find =
+            |open: &RefCell<Vec<_>>| open.borrow().iter().find(|(id, _)| *id == self.timeline.frontier.id).copied();
+        OPEN.try_with(find).ok().flatten().map(|(_, location)| location)
+    }
+
+    pub(super) fn stream_batches(&self) -> &StreamBatches<B> {
+        self.stream.batches.get_or_init(|| self.device.batches.for_new_stream(&self.device.backend))
+    }
+
+    /// Gives the sequence number, which all operations of a stretch share.
+    ///
+    /// # Safety
+    /// - This thread [is batching](Self::is_batching). The command is valid here, and touches only the accesses.
+    #[inline(never)]
+    pub(crate) unsafe fn defer_command(
+        &self,
+        operation: Operation<'_, B>,
+        command: &Command<'_, LoadedKernel<B>>,
+    ) -> Result<u64> {
+        let context = self.context(operation.site, operation.accesses);
+        self.defer(&operation, |stretch| {
+            stretch.add_command(&self.device.backend, (&operation, context), command);
+            Ok(())
+        })
+    }
+
+    /// Claims `operation` and orders the stream after its hazards, as a submission does. `add` then notes what it does.
+    ///
+    /// This thread is batching. If `add` fails, the operation stays as an empty one.
+    #[inline(always)]
+    pub(super) fn defer(
+        &self,
+        operation: &Operation<'_, B>,
+        add: impl FnOnce(&mut Stretch<B>) -> Result<()>,
+    ) -> Result<u64> {
+        if self.timeline.deferred().is_none() {
+            self.make_room()?;
+        }
+        self.check_usable()?;
+        let state = &mut *self.state.lock();
+        let _submitting = self.begin_submitting();
+        let is_allocating = std::mem::take(&mut state.batch.is_allocating);
+        if !self.join_stretch(state, operation)? {
+            self.begin_stretch(state, operation)?;
+        }
+        let (stretch, _) = state.batch.pending.as_mut().expect("joined or begun just now");
+        (stretch.operation_count, stretch.is_allocating) = (stretch.operation_count + 1, is_allocating);
+        add(stretch).map(|()| state.seq)
+    }
+
+    /// Claims `operation` as a part of the pending stretch, and says whether it could.
+    #[inline(always)]
+    fn join_stretch(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<bool> {
+        if state.batch.pending.as_ref().is_none_or(|(stretch, _)| stretch.operation_count >= MOST_OPERATIONS) {
+            return Ok(false);
+        }
+        self.check_not_capturing()?;
+        let claim = self.claim(state, operation, state.seq).inspect_err(|_| state.hazards = Default::default())?;
+        if claim == Claim::WouldHoldBackStretch {
+            (state.hazards, state.batch.ended_by) = (Default::default(), Some(operation.site.into()));
+            return Ok(false);
+        }
+        self.follow_hazards(state, operation).map(|()| true)
+    }
+
+    #[inline(never)]
+    fn begin_stretch(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<()> {
+        let batch = self.batch_location().expect("only a thread in a batch defers");
+        self.submit_pending(state, None)?;
+        if let Some(call) = state.batch.ended_by.take() {
+            self.device.batches.warnings.split(batch, call);
+        }
+        self.timeline.check()?;
+        self.check_not_capturing()?;
+        let legacy = self.enter_legacy_order(state, || operation.site.into())?;
+        // Before the claim, so that whoever finds the position knows to ask for it.
+        self.timeline.set_deferred(Some(state.seq + 1));
+        let handle = self.claim_next(state, Some(operation)).inspect_err(|_| self.timeline.set_deferred(None))?;
+        drop(legacy);
+        // Later claims of the stretch follow this one.
+        state.clock.tick(&self.timeline.frontier, state.seq);
+        let stretch = self.stream_batches().new_stretch(Origin { batch, index: state.batch.stretch_count });
+        state.batch.stretch_count += 1;
+        state.batch.pending = Some((stretch, handle));
+        Ok(())
+    }
+
+    /// Submits the pending stretch, if there is one, because of `call`.
+    #[inline(never)]
+    pub(super) fn submit_pending(&self, state: &mut QueueState<B>, call: Option<Call>) -> Result<()> {
+        if let Some((stretch, handle)) = state.batch.pending.take() {
+            state.batch.ended_by = call.or(state.batch.ended_by.take());
+            let (_submitting, mut bodies) = (self.begin_submitting(), Vec::new());
+            let submitted = self.submit_stretch(state, (stretch, handle), &mut bodies);
+            // Only now may the default queue and blocking queues pass each other again.
+            self.timeline.set_deferred(None);
+            if !bodies.is_empty() {
+                self.keep_until(state.seq, bodies);
+            }
+            submitted?;
+            self.timeline.reclaim();
+        }
+        state.batch.rejection.take().map_or(Ok(()), Err)
+    }
+
+    /// An error has failed the timeline.
+    fn submit_stretch(
+        &self,
+        state: &mut QueueState<B>,
+        (mut stretch, handle): (Box<Stretch<B>>, OpHandle<B>),
+        bodies: &mut Vec<B::Function>,
+    ) -> Result<()> {
+        if let Err(error) = self.timeline.check().and_then(|()| self.check_not_capturing()) {
+            *bodies = stretch.take_bodies();
+            return Err(self.timeline.fail(error));
+        }
+        let (device, stream, queue) = (&*self.device, &self.stream.raw, &self.timeline.frontier.name);
+        let has_room = &|count| self.has_room_for(count);
+        let target = Target { device, stream, queue, tracer: self.step_tracer(state), has_room, bodies };
+        // SAFETY: `defer` has claimed each operation and waited for its hazards, and memory outlives its claims.
+        let launched =
+            contain(|| unsafe { self.stream_batches().launch(stretch, target) }).and_then(|launched| launched);
+        let Launched { work, rejection } = launched.map_err(|error| self.timeline.fail(error))?;
+        state.batch.rejection = state.batch.rejection.take().or(rejection);
+        self.record_and_publish(state, handle, work.saturating_sub(1) as u64)?;
+        if self.has_legacy_order() {
+            self.device.legacy.note(self.timeline.kind, &state.clock);
+        }
+        Ok(())
+    }
+
+    /// Submits the stretch `seq` for whoever needs it, unless the queue is locked. Says whether it was free.
+    pub(crate) fn try_submit_deferred(&self, seq: u64, call: &Call) -> bool {
+        let Some(mut state) = self.state.try_lock() else { return false };
+        if state.seq == seq && state.batch.pending.is_some() {
+            let submitted = bookkeeping(|| self.submit_pending(&mut state, Some(call.clone())));
+            // A failed timeline gives its own error.
+            state.batch.rejection = submitted.err().filter(|_| !self.timeline.has_failed());
+        }
+        true
+    }
+
+    /// Submits what is pending before `call`, which takes no other part in the queue's order.
+    #[inline]
+    pub(crate) fn submit_deferred(&self, call: &'static str) -> Result<()> {
+        if self.timeline.deferred().is_some() { self.lock(|| call.into()).map(drop) } else { Ok(()) }
+    }
+}
