@@ -74,6 +74,15 @@ impl Endpoint {
 }
 
 impl<K: Clone> Command<'_, K> {
+    /// The bytes that it copies from or to pinned memory.
+    #[inline]
+    pub(crate) fn pinned_bytes(&self) -> usize {
+        match self {
+            Self::Copy { from, to } if [from.place, to.place].contains(&Place::Pinned) => from.rows.bytes(),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn into_owned(self) -> Command<'static, K> {
         match self {
             Self::Fill { address, element, len } => {

@@ -34,6 +34,8 @@ pub struct TracedOperation {
     pub name: String,
     /// Its stream. All leases of one pooled queue have the same. A batch or a graph spreads its operations over several.
     pub stream: StreamId,
+    /// If `stream` is a private one of a batch or a graph, the stream of the queue that ran that.
+    pub lane_of: Option<StreamId>,
     /// Its queue's name.
     pub queue: String,
     /// The source line that submitted it.
@@ -62,6 +64,7 @@ pub(crate) const WHOLE: usize = usize::MAX;
 struct TraceEntry<B: Backend> {
     point: TracePoint,
     stream: StreamId,
+    lane_of: Option<StreamId>,
     queue: Arc<str>,
     name: OpName,
     location: &'static Location<'static>,
@@ -83,10 +86,12 @@ impl<B: Backend> Tracer<B> {
     }
 
     /// Calls `submit` between two timing events. If those cannot be had, the operation goes untraced.
+    ///
+    /// `origin` is the stream of its queue.
     #[cold]
     pub(crate) fn around(
         &self,
-        stream: &B::Stream,
+        (stream, origin): (&B::Stream, StreamId),
         (point, queue): (TracePoint, &Arc<str>),
         site: Site<'_>,
         waited_for: Vec<TracePoint>,
@@ -99,7 +104,17 @@ impl<B: Backend> Tracer<B> {
         let mut ring = self.ring.lock();
         if let (Ok(start), Ok(end)) = stamps {
             let (queue, name, location) = (queue.clone(), site.name.clone(), site.location);
-            ring.0.push_back(TraceEntry { point, stream: stream.id(), queue, name, location, waited_for, start, end });
+            ring.0.push_back(TraceEntry {
+                point,
+                stream: stream.id(),
+                lane_of: (stream.id() != origin).then_some(origin),
+                queue,
+                name,
+                location,
+                waited_for,
+                start,
+                end,
+            });
             if ring.0.len() <= self.limit {
                 return Ok(());
             }
@@ -129,6 +144,7 @@ impl<B: Backend> Tracer<B> {
             trace.operations.push(TracedOperation {
                 name: entry.name.as_str().to_owned(),
                 stream: entry.stream,
+                lane_of: entry.lane_of,
                 queue: entry.queue.to_string(),
                 location: entry.location,
                 start: entry.start.elapsed_since(earliest)?,

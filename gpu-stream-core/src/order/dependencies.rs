@@ -15,7 +15,7 @@ pub(crate) struct StepAccess {
     pub(crate) access: Access,
 }
 
-/// For each step, the earlier ones that it follows directly.
+/// For each step, those that it follows directly.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Edges {
     before: Vec<u32>,

@@ -63,6 +63,19 @@ impl Schedule {
         Self { order, lane_of, event_of, event_count, lane_count }
     }
 
+    /// For a graph that is no wider than the lanes: each step follows the one before it on its lane, and those it awaits.
+    pub(crate) fn as_edges(&self, edges: &Edges) -> Edges {
+        let (mut previous, mut last_on) = (vec![None; self.order.len()], vec![None; self.lane_count]);
+        for &step in &self.order {
+            previous[step as usize] = last_on[self.lane_of[step as usize] as usize].replace(step);
+        }
+        let mut narrowed = Edges::default();
+        for (step, previous) in previous.into_iter().enumerate() {
+            narrowed.add_step(self.awaited_by(edges, step).map(|earlier| earlier as u32).chain(previous));
+        }
+        narrowed
+    }
+
     /// The steps on other lanes that `step` waits for.
     pub(crate) fn awaited_by<'a>(&'a self, edges: &'a Edges, step: usize) -> impl Iterator<Item = usize> + 'a {
         edges.before(step).iter().map(|it| *it as usize).filter(move |it| self.lane_of[*it] != self.lane_of[step])
@@ -86,6 +99,12 @@ mod tests {
                 assert!(steps.edges().before(step).iter().all(|earlier| is_submitted[*earlier as usize]));
                 assert!(schedule.awaited_by(steps.edges(), step).all(|it| schedule.event_of[it].is_some()));
                 assert!(!std::mem::replace(&mut is_submitted[step], true));
+            }
+            let narrowed = schedule.as_edges(steps.edges());
+            let mut follows = vec![0_u128; count];
+            for step in schedule.order.iter().map(|step| *step as usize) {
+                narrowed.before(step).iter().for_each(|it| follows[step] |= follows[*it as usize] | 1 << it);
+                assert!(steps.edges().before(step).iter().all(|earlier| follows[step] >> earlier & 1 == 1));
             }
             assert!(is_submitted.iter().all(|it| *it) && schedule.lane_count <= most_lanes);
         }

@@ -92,7 +92,8 @@ impl<S: Signature> KernelDef<S> {
     /// - `code` is well-formed if it is a cubin, and `entry` takes exactly the parameters of `S`. A slice is a
     ///   pointer and a `size_t`, unless it is [`Bare`](crate::Bare). A scalar is its bytes, so `usize` is `size_t`.
     /// - For each launch that the checks accept, the body touches only its arguments, within their lengths and
-    ///   as declared, and its module's globals. Nothing orders its use of those but the order of its queue.
+    ///   as declared, and its module's globals. Nothing orders its use of those but the order of its queue, and
+    ///   inside a [batch](crate::Queue::batch) not even that.
     #[must_use]
     pub unsafe fn gpu(mut self, code: GpuCode, entry: &str) -> Self {
         self.code.gpu = Some((code, entry.to_owned()));

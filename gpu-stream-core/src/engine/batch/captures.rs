@@ -7,13 +7,13 @@ use std::{
 
 use crate::{
     backend::{Backend, CapturedWork},
-    base::{Error, Priority, Recent, Result, StreamOptions, locks::Mutex},
+    base::{Error, Place, Priority, Recent, Result, StreamOptions, locks::Mutex},
     engine::{BufferAccess, DeviceCore},
     traits::Stream,
 };
 
-/// A stream keeps at least the latest this many captures, and at most twice as many.
-const KEPT_CAPTURES: usize = 2048;
+/// For each graph that a stream may keep, it keeps at least this many of the latest captures, and at most twice as many.
+const CAPTURES_PER_GRAPH: usize = 16;
 
 /// All the bytes that a value gives a hasher. They are compared in full, as a collision would run the wrong work.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -33,6 +33,8 @@ impl ForeignKey {
         for access in accesses.iter().map(BufferAccess::in_memory) {
             (access.extent.hull(), access.extent.shape(), access.access).hash(&mut self);
         }
+        let pinned = accesses.iter().find(|access| access.allocation.block.place == Place::Pinned);
+        self.write_usize(pinned.map_or(0, |access| access.allocation.device.heap.unpin_count()));
         self.write_usize(accesses.len());
         self
     }
@@ -57,8 +59,9 @@ pub(crate) struct Captures<B: Backend> {
 }
 
 impl<B: Backend> Captures<B> {
-    pub(super) fn new(checks_keys: bool) -> Self {
-        Self { known: Mutex::new(Recent::new(KEPT_CAPTURES)), stream: Mutex::new(None), checks_keys }
+    pub(super) fn new(graphs: usize, checks_keys: bool) -> Self {
+        let kept = graphs.max(super::DEFAULT_GRAPHS).saturating_mul(CAPTURES_PER_GRAPH);
+        Self { known: Mutex::new(Recent::new(kept)), stream: Mutex::new(None), checks_keys }
     }
 
     pub(super) fn clear(&self) {

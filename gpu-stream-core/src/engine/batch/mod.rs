@@ -79,10 +79,11 @@ impl<B: Backend> DeviceBatches<B> {
 
     pub(crate) fn for_new_stream(&self, backend: &B) -> Arc<StreamBatches<B>> {
         let bytes = self.options.bytes.unwrap_or_else(|| DEFAULT_BYTES.max(backend.info().memory / 8));
+        let graphs = self.options.graphs.unwrap_or(DEFAULT_GRAPHS);
         let batches = Arc::new(StreamBatches {
-            shapes: Mutex::new(ShapeCache::new(self.options.graphs.unwrap_or(DEFAULT_GRAPHS))),
+            shapes: Mutex::new(ShapeCache::new(graphs)),
             graph_count: AtomicUsize::new(0),
-            captures: Captures::new(self.options.checks_foreign_keys),
+            captures: Captures::new(graphs, self.options.checks_foreign_keys),
             temporaries: Temporaries::new(bytes),
         });
         let mut streams = self.streams.lock();

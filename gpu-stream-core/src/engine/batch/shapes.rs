@@ -22,6 +22,11 @@ use crate::{
 
 /// The queue's own stream, and sixteen more.
 const MOST_LANES: usize = 17;
+/// A graph's launch takes the host a microsecond for each of its branches, so they are limited.
+const MOST_BRANCHES: usize = 32;
+/// This many patches, or branches, take as much room on a stream as one launch.
+const PATCHES_PER_LAUNCH: usize = 64;
+const BRANCHES_PER_LAUNCH: usize = 8;
 /// A shape counts as repeated if it comes again within about this many others.
 const REMEMBERED_SHAPES: usize = 256;
 
@@ -39,7 +44,7 @@ pub(crate) struct Target<'a, B: Backend> {
 
 /// A stretch that is on its stream.
 pub(crate) struct Launched {
-    /// How many operations it has put there.
+    /// The room that it takes there, in launches.
     pub(crate) work: usize,
     /// The first error that the driver gave for a step. The other steps run all the same, as they would unbatched.
     pub(crate) rejection: Option<Error>,
@@ -50,6 +55,11 @@ struct CachedShape<B: Backend> {
     stretch: Box<Stretch<B>>,
     edges: Edges,
     graph: Option<PatchableGraph<B>>,
+    branch_count: usize,
+    /// How many steps were patched for the latest run.
+    patch_count: usize,
+    /// [`Heap::unpin_count`](crate::engine::memory::Heap::unpin_count) at that run.
+    unpin_count: usize,
 }
 
 pub(super) struct ShapeCache<B: Backend> {
@@ -110,12 +120,13 @@ impl<B: Backend> ShapeCache<B> {
         });
         // SAFETY: the caller's duty, and the edges or the stream order the steps' conflicts.
         let launched = contain(|| unsafe {
-            match shape.as_mut().and_then(|shape| shape.graph.as_mut()) {
-                Some(graph) => {
+            match &mut shape {
+                Some(CachedShape { graph: Some(graph), branch_count, patch_count, .. }) => {
                     let rejection = target.device.backend.annotate("batch", || graph.launch(target.stream)).err();
-                    Ok(Launched { work: 1, rejection })
+                    let work = 1 + *branch_count / BRANCHES_PER_LAUNCH + *patch_count / PATCHES_PER_LAUNCH;
+                    Ok(Launched { work, rejection })
                 }
-                None => self.run_steps(&stretch, &mut target),
+                _ => self.run_steps(&stretch, &mut target),
             }
         });
         // The device is busy now, so the rest costs no time.
@@ -188,23 +199,29 @@ impl<B: Backend> ShapeCache<B> {
         // So that a shape which was pushed out must repeat again, and too many shapes do not rebuild on every run.
         self.seen.remove(&self.shape_hash(stretch));
         let (backend, edges) = (&*target.device.backend, self.dependencies.edges());
-        let build = || {
-            let builder = backend.graph_builder()?;
+        let mut shape = CachedShape {
+            stretch: Box::new(Stretch::new(stretch.origin)),
+            edges: edges.clone(),
+            graph: None,
+            branch_count: 0,
+            patch_count: 0,
+            unpin_count: target.device.heap.unpin_count(),
+        };
+        if target.device.runs_batches_as_graphs() {
+            let schedule = spread(stretch, &self.dependencies, MOST_BRANCHES);
+            let (steps, order) =
+                ((stretch, &schedule.as_edges(edges)), schedule.order.iter().map(|step| *step as usize));
             // SAFETY: the caller's duty.
             let build = |builder| unsafe {
-                PatchableGraph::build(backend, builder, (stretch, edges), |_| target.stream.priority())
+                PatchableGraph::build(backend, builder, steps, order, |_| target.stream.priority())
             };
-            builder.map(build).transpose()
-        };
-        match if target.device.runs_batches_as_graphs() { build() } else { Ok(None) } {
-            Ok(graph) => {
-                Some(CachedShape { stretch: Box::new(Stretch::new(stretch.origin)), edges: edges.clone(), graph })
-            }
-            Err(error) => {
-                target.device.batches.warnings.no_graph(stretch.origin, &error);
-                None
-            }
+            let graph = backend.graph_builder().and_then(|builder| builder.map(build).transpose());
+            shape.graph = Some(
+                graph.inspect_err(|error| target.device.batches.warnings.no_graph(stretch.origin, error)).ok()??,
+            );
+            shape.branch_count = schedule.lane_count;
         }
+        Some(shape)
     }
 
     /// Submits each step: in turn where that is the quickest, and where there are no graphs, over lanes.
@@ -228,8 +245,7 @@ impl<B: Backend> ShapeCache<B> {
                 rejection.get_or_insert(error);
             }
         };
-        let spread = || Schedule::spread(&self.dependencies, MOST_LANES, |step| steps[step].is_allocation);
-        let schedule = (!device.runs_batches_as_graphs()).then(spread);
+        let schedule = (!device.runs_batches_as_graphs()).then(|| spread(stretch, &self.dependencies, MOST_LANES));
         let options_of_lane =
             |lane| StreamOptions::new(format!("{queue} (lane {lane})")).priority(Priority::Absolute(origin.priority()));
         // If there are no more streams to be had, the queue's own will do.
@@ -249,6 +265,10 @@ impl<B: Backend> ShapeCache<B> {
     }
 }
 
+fn spread<B: Backend>(stretch: &Stretch<B>, dependencies: &Dependencies, most_lanes: usize) -> Schedule {
+    Schedule::spread(dependencies, most_lanes, |step| stretch.steps()[step].is_quick_allocation())
+}
+
 /// Makes the shape's graph do what `stretch` does. `None` if a step cannot be patched.
 ///
 /// # Safety
@@ -258,18 +278,18 @@ unsafe fn patch<B: Backend>(
     stretch: &Stretch<B>,
     device: &DeviceCore<B>,
 ) -> Option<CachedShape<B>> {
-    let mut patches = 0;
+    let (mut patch_count, unpin_count) = (0, device.heap.unpin_count());
     for (index, (new, old)) in stretch.steps().iter().zip(shape.stretch.steps()).enumerate() {
-        if new.differs_from(old) {
+        if new.differs_from(old) || (unpin_count != shape.unpin_count && new.pinned_bytes() > 0) {
             // SAFETY: the caller's duty.
             let patched = shape.graph.as_mut().map(|graph| unsafe { graph.patch(&device.backend, stretch, index) });
             if matches!(patched, Some(Ok(false) | Err(_))) {
                 device.batches.warnings.no_patch(stretch.origin, new.site().into());
                 return None;
             }
-            patches += 1;
+            patch_count += 1;
         }
     }
-    device.batches.counts.patches.fetch_add(patches, Relaxed);
-    Some(shape)
+    device.batches.counts.patches.fetch_add(patch_count as u64, Relaxed);
+    Some(CachedShape { patch_count, unpin_count, ..shape })
 }

@@ -16,8 +16,10 @@ use crate::{
     order::StepAccess,
 };
 
-/// A stretch ends after this many operations. Finding its edges takes a bit for each pair.
-pub(crate) const MOST_OPERATIONS: usize = 4096;
+/// A stretch ends after this many operations. The first launch of a graph of twice as many nodes blocks in the driver.
+pub(crate) const MOST_OPERATIONS: usize = 2048;
+/// A longer upload is worth running beside other work.
+const LONGEST_QUICK_UPLOAD: usize = 64 << 10;
 
 /// Where a stretch comes from: the line of its batch, and how many stretches came before it in that run.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,6 +60,15 @@ pub(super) struct Step<B: Backend> {
 impl<B: Backend> Step<B> {
     pub(super) fn site(&self) -> Site<'_> {
         Site { name: &self.name, location: self.location }
+    }
+
+    #[inline]
+    pub(super) fn pinned_bytes(&self) -> usize {
+        if let Action::Command(command) = &self.action { command.pinned_bytes() } else { 0 }
+    }
+
+    pub(super) fn is_quick_allocation(&self) -> bool {
+        self.is_allocation && self.pinned_bytes() <= LONGEST_QUICK_UPLOAD
     }
 
     /// Whether a graph's nodes for `old`, a step of the same kinds, must be patched to do this one.

@@ -65,6 +65,8 @@ impl<B: Backend> Lanes<B> {
 /// Traces each step of what is one operation to its timeline.
 pub(crate) struct StepTracer<'a, B: Backend> {
     pub(crate) tracer: &'a Tracer<B>,
+    /// The queue's own stream.
+    pub(crate) origin: StreamId,
     pub(crate) position: (StreamId, u64),
     /// What the queue has waited for. It goes to the first step.
     pub(crate) waits: Vec<TracePoint>,
@@ -80,6 +82,6 @@ impl<B: Backend> StepTracer<'_, B> {
     ) -> Result<()> {
         let ((id, seq), mut waits) = (self.position, std::mem::take(&mut self.waits));
         waits.extend(awaited.map(|earlier| (id, seq, earlier)));
-        self.tracer.around(stream, ((id, seq, step), queue), site, waits, submit)
+        self.tracer.around((stream, self.origin), ((id, seq, step), queue), site, waits, submit)
     }
 }

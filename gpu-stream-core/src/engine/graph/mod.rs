@@ -162,7 +162,6 @@ fn edges_of<B: Backend>(nodes: &[Node<B>], queue_count: usize) -> Edges {
 }
 
 impl<B: Backend> Executable<B> {
-    #[expect(clippy::ptr_arg, reason = "the steps of a graph are sized")]
     fn new(device: &DeviceCore<B>, queues: &[StreamOptions], nodes: &Vec<Node<B>>) -> Result<Self> {
         let (backend, edges) = (&*device.backend, edges_of(nodes, queues.len()));
         if device.tracer.is_some() {
@@ -172,7 +171,8 @@ impl<B: Backend> Executable<B> {
         if let Some(builder) = backend.graph_builder()? {
             let priority_of = |step: usize| backend.info().priorities.resolve(queues[nodes[step].queue].priority);
             // SAFETY: the commands were validated when they were recorded, and the nodes keep their buffers.
-            return unsafe { PatchableGraph::build(backend, builder, (nodes, &edges), priority_of) }.map(Self::Built);
+            return unsafe { PatchableGraph::build(backend, builder, (nodes, &edges), 0..nodes.len(), priority_of) }
+                .map(Self::Built);
         }
         let (streams, origin) =
             (ReplayStreams::new(device, queues, nodes, edges)?, device.new_stream(&StreamOptions::new("capture"))?);

@@ -1,5 +1,7 @@
 //! Steps as one of a backend's graphs.
 
+use smallvec::SmallVec;
+
 use crate::{
     backend::{Backend, ExecutableGraph, GraphBuilder, GraphNode},
     base::Result,
@@ -18,23 +20,26 @@ pub(crate) struct PatchableGraph<B: Backend> {
 }
 
 impl<B: Backend> PatchableGraph<B> {
+    /// `order` has each step after those that it follows.
+    ///
     /// # Safety
     /// - The steps are valid on this backend's device, and their memory is allocated.
     pub(crate) unsafe fn build(
         backend: &B,
         mut builder: Box<dyn GraphBuilder<B> + '_>,
         (steps, edges): (&impl Steps<B>, &Edges),
+        order: impl Iterator<Item = usize>,
         priority_of: impl Fn(usize) -> i32,
     ) -> Result<Self> {
-        let (mut first_node_of, mut node_count) = (Vec::new(), 0);
+        let (mut first_node_of, mut node_count) = (vec![0; edges.step_count()], 0);
         // For each step, the nodes to follow in order to follow it. Those of a step with none are its predecessors'.
-        let mut last_nodes = Edges::default();
-        for step in 0..edges.step_count() {
-            let mut after: Vec<_> =
-                edges.before(step).iter().flat_map(|earlier| last_nodes.before(*earlier as usize)).copied().collect();
+        let mut last_nodes = vec![SmallVec::<[u32; 4]>::new(); edges.step_count()];
+        for step in order {
+            let mut after: SmallVec<_> =
+                edges.before(step).iter().flat_map(|earlier| &last_nodes[*earlier as usize]).copied().collect();
             after.sort_unstable();
             after.dedup();
-            first_node_of.push(node_count);
+            first_node_of[step] = node_count;
             steps.for_each_node(backend, step, |node| {
                 // SAFETY: the caller's duty.
                 unsafe { builder.add(node, &after, priority_of(step)) }?;
@@ -43,7 +48,7 @@ impl<B: Backend> PatchableGraph<B> {
                 node_count += 1;
                 Ok(())
             })?;
-            last_nodes.add_step(after);
+            last_nodes[step] = after;
         }
         Ok(Self { executable: builder.instantiate()?, first_node_of })
     }

@@ -36,14 +36,15 @@ pub(crate) struct Heap<B: Backend> {
     /// `None` for the default, which follows `peak_pinned`.
     cache_limit: Option<usize>,
     peak_pinned: AtomicUsize,
+    pub(super) unpin_count: AtomicUsize,
     device: Usage,
     pinned: Usage,
 }
 
 impl<B: Backend> Heap<B> {
     pub(crate) fn new(backend: Arc<B>, cache_limit: Option<usize>) -> Arc<Self> {
-        let (device, pinned, loans) = Default::default();
-        Arc::new(Self { backend, cache: Mutex::default(), loans, cache_limit, peak_pinned: 0.into(), device, pinned })
+        let (cache, loans, peak_pinned, unpin_count, device, pinned) = Default::default();
+        Arc::new(Self { backend, cache, loans, cache_limit, peak_pinned, unpin_count, device, pinned })
     }
 
     /// The size of the pinned block that serves `bytes`: one of four sizes for each doubling.
@@ -107,6 +108,13 @@ impl<B: Backend> Heap<B> {
         self.usage(place).released.load(Relaxed)
     }
 
+    /// How many pieces of pinned memory have been freed or unregistered.
+    ///
+    /// A graph's node is bound to the piece and not to its address, so it must be set again once this has changed.
+    pub(crate) fn unpin_count(&self) -> usize {
+        self.unpin_count.load(Relaxed)
+    }
+
     pub(crate) fn cached_pinned(&self) -> usize {
         self.cache.lock().bytes()
     }
@@ -124,6 +132,7 @@ impl<B: Backend> Heap<B> {
     /// Frees cached blocks until at most `bytes` are left. It may block until the device is idle.
     pub(crate) fn shrink_cache(&self, bytes: usize) {
         let evicted = self.cache.lock().evict_down_to(bytes);
+        self.unpin_count.fetch_add(evicted.len(), Relaxed);
         // SAFETY: a block enters the cache, with its size, only when every access to it has finished.
         evicted.into_iter().for_each(|(address, size)| unsafe { self.backend.free_pinned(address, size) });
     }

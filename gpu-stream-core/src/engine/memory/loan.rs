@@ -63,6 +63,9 @@ impl<B: Backend> Heap<B> {
     /// Drops the owners of loans that have ended. For pinned memory it may block until the device is idle.
     pub(crate) fn return_loans(&self, place: Place) {
         let ended = std::mem::take(&mut *self.loans.ended(place).lock());
+        if place == Place::Pinned {
+            self.unpin_count.fetch_add(ended.len(), Relaxed);
+        }
         for Loan { registered, owner } in ended {
             if let Some((address, bytes)) = registered {
                 // SAFETY: the loan registered this range, and its block was kept until all work on it had finished.

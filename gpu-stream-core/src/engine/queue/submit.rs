@@ -115,7 +115,12 @@ impl<B: Backend> QueueCore<B> {
 
     pub(super) fn step_tracer(&self, state: &mut QueueState<B>) -> Option<StepTracer<'_, B>> {
         let (tracer, position) = (self.device.tracer.as_ref()?, (self.timeline.frontier.id, state.seq));
-        Some(StepTracer { tracer, position, waits: std::mem::take(&mut state.traced_waits) })
+        Some(StepTracer {
+            tracer,
+            origin: self.stream.raw.id(),
+            position,
+            waits: std::mem::take(&mut state.traced_waits),
+        })
     }
 
     /// What the backend may learn of an operation on this queue.
@@ -282,7 +287,7 @@ impl<B: Backend> QueueCore<B> {
             Some(tracer) => {
                 let waits = std::mem::take(&mut state.traced_waits);
                 let frontier = &self.timeline.frontier;
-                tracer.around(raw, ((frontier.id, state.seq, WHOLE), &frontier.name), site, waits, submit)
+                tracer.around((raw, raw.id()), ((frontier.id, state.seq, WHOLE), &frontier.name), site, waits, submit)
             }
         }
     }
