@@ -2,7 +2,7 @@
 
 use gpt2::{Config, Folder, Generation, Model, Request};
 use gpu_stream::{
-    DeviceOptions,
+    Counters, DeviceOptions,
     cpu::{Check, Checks, Cpu, Emulator, EmulatorOptions, explore},
     prelude::*,
 };
@@ -88,6 +88,26 @@ fn each_of_several_requests_gets_its_own_text<B: Backend>(device: &Device<B>) {
     assert_eq!(generate(device, &tiny, &prompts, 6), alone);
 }
 
+fn steady_steps_are_hits<B: Backend>(device: &Device<B>) {
+    let (queue, config, model) = load(device, &Tiny::new());
+    let (requests, steps) = (3, 10);
+    let mut generation = Generation::new(&model, &queue, &vec![vec![1]; requests], 4 + steps).unwrap();
+    (0..4).for_each(|_| generation.step().unwrap());
+    let before = device.counters();
+    (0..steps).for_each(|_| generation.step().unwrap());
+    let after = device.counters();
+
+    assert_eq!(after.batch_hits - before.batch_hits, steps as u64);
+    assert_eq!(after.batch_patches - before.batch_patches, (steps * requests * (1 + config.n_layer)) as u64);
+    let slow_paths = |counters: Counters| [counters.batch_misses, counters.batch_rebuilds, counters.foreign_captures];
+    assert_eq!(slow_paths(after), slow_paths(before));
+}
+
+#[test]
+fn a_steady_step_patches_only_the_launches_with_a_position() {
+    steady_steps_are_hits(&Device::<Cpu>::open(0).unwrap());
+}
+
 #[test]
 fn logits_equal_the_references_with_all_checks_on() {
     let options = EmulatorOptions::default().checks(Checks::default().with(Check::GlobalRace));
@@ -134,4 +154,5 @@ fn on_cuda() {
         a_batch_changes_no_bit(&device);
         each_of_several_requests_gets_its_own_text(&device);
     }
+    steady_steps_are_hits(&Device::<Cuda>::open(0).unwrap());
 }
