@@ -72,6 +72,11 @@ impl Definitions {
     }
 }
 
+/// Whether kernels run their CPU bodies on `device`. No gate may be shut.
+pub(crate) fn runs_cpu_bodies<B: Backend>(device: &Device<B>) -> bool {
+    device.load(&KernelDef::<()>::new("no GPU body", |_, ()| {})).is_ok()
+}
+
 impl<B: Backend> Kernels<B> {
     /// Loads them all. On CUDA no gate may be shut meanwhile.
     pub fn load(device: &Device<B>) -> Result<Self> {

@@ -23,6 +23,12 @@ fn main() -> ExitCode {
         Setup::seeded(0..3, |seed| machine(EmulatorOptions::from(Schedule::Seeded(seed)).bodies(Bodies::Gpu)))
             .with_name("ptx_seeded"),
     ];
-    let capabilities = &[Capability::AnyKernel, Capability::Modules, Capability::Registration];
+    let capabilities = &[
+        Capability::AnyKernel,
+        Capability::Modules,
+        Capability::Registration,
+        Capability::KeyedWork,
+        Capability::KeptTemporaries,
+    ];
     run_emulated(&setups.map(|setup| setup.with_capabilities(capabilities)))
 }

@@ -51,6 +51,12 @@ pub enum Capability {
     Modules,
     /// It takes in memory that it did not allocate.
     Registration,
+    /// Its batches defer keyed foreign work, by a CPU body or a capture.
+    KeyedWork,
+    /// It captures keyed foreign work, and does not call the library again.
+    Captures,
+    /// Its batches keep the memory of their temporaries.
+    KeptTemporaries,
 }
 
 /// One test of one law.
@@ -114,6 +120,18 @@ impl<B: Backend> Law<B> {
 
     pub(crate) fn registration(self) -> Self {
         self.needing(Capability::Registration)
+    }
+
+    pub(crate) fn keyed_work(self) -> Self {
+        self.needing(Capability::KeyedWork)
+    }
+
+    pub(crate) fn kept_temporaries(self) -> Self {
+        self.needing(Capability::KeptTemporaries)
+    }
+
+    pub(crate) fn captures(self) -> Self {
+        self.needing(Capability::Captures)
     }
 
     fn needing(mut self, capability: Capability) -> Self {

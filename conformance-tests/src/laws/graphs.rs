@@ -166,10 +166,10 @@ fn g1_a_replay_is_checked_like_one_operation<B: Backend>(rig: &Rig<B>) -> Verdic
     let ([other, player], [mut x, mut y]) = (rig.queues(["other", "player"])?, ready(rig)?);
     let graph = adding(rig, &x, &mut y)?;
     other.fill(&mut x, 7)?;
-    assert_err!(player.replay(&graph), Error::Race(race) if race.later.operation() == "replay");
+    assert_err!(player.replay(&graph), Error::Race(race) if race.later.operation() == "add");
     player.wait_for([&other])?;
     player.replay(&graph)?;
-    assert_err!(other.download(&y), Error::Race(race) if race.earlier.operation() == "replay");
+    assert_err!(other.download(&y), Error::Race(race) if race.earlier.operation() == "add");
     assert_eq!([fetch(&other, &x)?, fetch(&player, &y)?], [[7; 4]; 2]);
     Ok(())
 }

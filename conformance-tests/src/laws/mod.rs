@@ -9,6 +9,7 @@ mod support;
 pub mod argument_lists;
 pub mod async_uploads;
 pub mod auto;
+pub mod batches;
 pub mod borrowed;
 pub mod budget;
 pub mod bystanders;
@@ -85,6 +86,7 @@ pub fn all<B: Backend>() -> Vec<Law<B>> {
         faults::laws,
         refusals::laws,
         graphs::laws,
+        batches::laws,
         programs::laws,
     ];
     files.into_iter().flat_map(|laws| laws()).collect()

@@ -13,6 +13,7 @@ pub(super) use gpu_stream::{
 pub(super) use pollster::block_on;
 
 pub(super) use crate::harness::{Law, Rig, Subject, Verdict, register};
+pub(super) use crate::kernels::runs_cpu_bodies;
 pub(super) use crate::outside::{Implementation, Library, Outside};
 
 /// One row of a table of things to do with a queue.
@@ -151,9 +152,4 @@ impl Drop for Noted {
 /// Panics without printing.
 pub(super) fn panic_quietly(message: &'static str) -> ! {
     std::panic::resume_unwind(Box::new(message))
-}
-
-/// Whether kernels run their CPU bodies here. No gate may be shut.
-pub(super) fn runs_cpu_bodies<B: Backend>(rig: &Rig<B>) -> bool {
-    rig.load(&KernelDef::<()>::new("no GPU body", |_, ()| {})).is_ok()
 }

@@ -1,0 +1,7 @@
+//! What only the emulator can show of laws B1 to B4. The rest is in `src/laws/batches`, for every backend.
+
+mod memory;
+mod reports;
+mod seeds;
+mod support;
+mod warnings;
