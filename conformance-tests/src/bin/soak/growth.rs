@@ -28,12 +28,15 @@ const fn gauge(name: &'static str, allowance: usize, read: fn(&Counters) -> Opti
     Gauge { name, allowance, slack: 0, read }
 }
 
-const GAUGES: [Gauge; 7] = [
+const GAUGES: [Gauge; 9] = [
     // Clocks forget dead queues some sixteen at a time.
     Gauge { slack: 4096, ..gauge("heap bytes", 48 * MIB, |_| Some(heap::bytes_in_use())) },
     // Fragmentation makes it creep. It is here for what the driver allocates.
     Gauge { slack: usize::MAX, ..gauge("resident KiB", 512 << 10, |_| process_status("VmRSS:")) },
     gauge("device bytes", 256 * MIB, |counters| Some(counters.device_bytes + counters.device_bytes_cached)),
+    gauge("bytes for temporaries", 16 * MIB, |counters| Some(counters.batch_bytes_cached)),
+    // Four queues with a full cache each. That fills by a few a round, so a rise is no leak.
+    Gauge { slack: usize::MAX, ..gauge("graphs", 4 * 64, |counters| Some(counters.batch_graphs)) },
     gauge("pinned bytes", 32 * MIB, |counters| Some(counters.pinned_bytes + counters.pinned_bytes_cached)),
     // Four queues that are each some four thousand operations behind, and the spare events.
     gauge("events", 24_000, |counters| Some(counters.live_events)),

@@ -68,6 +68,11 @@ impl<B: Backend> Rig<B> {
             expect("the queues, events, user's events and leases that are left", held, [0; 4])?;
             let bytes = [counters.device_bytes, counters.pinned_bytes, counters.pinned_bytes_cached];
             expect("the device, pinned and cached bytes that are left", bytes, [0; 3])?;
+            expect(
+                "the graphs and bytes that batches keep",
+                [counters.batch_graphs, counters.batch_bytes_cached],
+                [0; 2],
+            )?;
             expect("whether the worker still runs", self.device.reactor().has_thread(), false)
         })
     }

@@ -6,6 +6,7 @@ pub mod exit;
 mod futures;
 mod operations;
 mod queues;
+mod shapes;
 mod threads;
 mod unsynchronized;
 
@@ -43,6 +44,8 @@ pub fn all<B: Backend>() -> Vec<Scenario<B>> {
     add("futures", both, 200_000, "futures in small waves, half cancelled", 2, futures::in_waves);
     add("pending", both, futures::FULL_WAVE, "futures pending at once, half cancelled", 4, futures::at_once);
     add("unsynchronized", both, 200_000, "operations with no synchronize", 3, unsynchronized::run);
+    add("shapes", &[Auto], shapes::SHAPES, "shapes of batches", 3, shapes::run);
+    add("batches", both, 1_000_000, "operations in batches", 3, operations::in_batches);
     add("drops", both, 500, "orders of drops behind a gate", 2, drops::behind_a_gate);
     add("teardown", &[Auto], 40, "orders of drops, the device's too", 2, drops::with_the_device);
     add("exit", &[Auto], exit::WAYS.len() as u64, "exits with work in flight", 1, exit::run);

@@ -12,7 +12,7 @@ use crate::{
 
 const QUEUES: usize = 4;
 /// A lane moves on to the next queue after so many operations.
-const BATCH: u64 = 64;
+const TURN: u64 = 64;
 
 /// A buffer, and what it must hold.
 struct Modelled<B: Backend> {
@@ -39,10 +39,16 @@ struct Lane<B: Backend> {
 }
 
 impl<B: Backend> Lane<B> {
-    fn submit_one(&mut self, rig: &Rig<B>, queue: &Queue<B>, shared: &Modelled<B>, rng: &mut Rng) -> Result<()> {
+    fn submit_one(
+        &mut self,
+        rig: &Rig<B>,
+        queue: &Queue<B>,
+        shared: &Modelled<B>,
+        rng: &mut Rng,
+        value: u32,
+    ) -> Result<()> {
         let Self { scratch, sum, .. } = self;
         let range = if rng.u8(..8) == 0 { rng.usize(..LEN / 2)..rng.usize(LEN / 2..=LEN) } else { 0..LEN };
-        let value = rng.u32(..);
         match rng.u8(..16) {
             0 => {
                 scratch.model[range.clone()].fill(value);
@@ -63,6 +69,33 @@ impl<B: Backend> Lane<B> {
 }
 
 pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+    run_turns(rig, rounds, |lane, queue, shared, rng| {
+        (0..TURN).try_for_each(|_| {
+            let value = rng.u32(..);
+            lane.submit_one(rig, queue, shared, rng, value)
+        })
+    })
+}
+
+/// Each turn is a batch. Most are of a few shapes, and patch a graph that another lane's buffers were in.
+pub fn in_batches<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
+    let hits = rig.device.counters().batch_hits;
+    run_turns(rig, rounds, |lane, queue, shared, rng| {
+        let mut shape = Rng::with_seed(if rng.u8(..16) == 0 { rng.u64(..) } else { rng.u64(..3) });
+        queue.batch(|queue| {
+            lane.scratch = Modelled::zeros(queue)?;
+            (0..TURN).try_for_each(|_| lane.submit_one(rig, queue, shared, &mut shape, rng.u32(..)))
+        })
+    })?;
+    expect("whether any batch ran from the cache", rig.device.counters().batch_hits > hits, true)
+}
+
+/// `turn` submits a lane's operations to its next queue.
+fn run_turns<B: Backend>(
+    rig: &Rig<B>,
+    rounds: &mut Rounds,
+    turn: impl Fn(&mut Lane<B>, &Queue<B>, &Modelled<B>, &mut Rng) -> Result<()>,
+) -> Result<()> {
     let shared = Modelled { buffer: rig.upload_weights()?, model: weights(1) };
     let (mut queues, mut lanes, mut rng) = (Vec::new(), Vec::new(), Rng::with_seed(1));
     for index in 0..QUEUES {
@@ -76,9 +109,9 @@ pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
                 let next = (lane.queue + 1) % QUEUES;
                 rig.order(&queues[lane.queue], &queues[next])?;
                 lane.queue = next;
-                (0..BATCH).try_for_each(|_| lane.submit_one(rig, &queues[next], &shared, &mut rng))?;
+                turn(lane, &queues[next], &shared, &mut rng)?;
             }
-            Ok(BATCH * QUEUES as u64)
+            Ok(TURN * QUEUES as u64)
         })?;
         for Lane { queue, sum, .. } in &lanes {
             expect("a lane's sum", &queues[*queue].download(&sum.buffer)?.synchronize()?, &sum.model)?;
