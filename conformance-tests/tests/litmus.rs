@@ -75,6 +75,36 @@ fn extended_programs_agree_with_the_models_on_seeded_schedules() {
 }
 
 #[test]
+fn batched_programs_agree_with_the_models_on_the_parallel_schedule() {
+    suite::check_batched_programs(&parallel, cases() / 2, ALL_GATINGS);
+}
+
+#[test]
+fn batched_programs_agree_with_the_models_on_seeded_schedules() {
+    let runs = Cell::new(0);
+    suite::check_batched_programs(&|| seeded(runs.replace(runs.get() + 1) / 2), cases(), ALL_GATINGS);
+}
+
+#[test]
+fn the_corpus_gives_its_outcomes_inside_batches_on_30_seeds() {
+    for seed in 0..30 {
+        println!("seed {seed}");
+        suite::check_corpus_in_batches(&|| seeded(seed));
+    }
+}
+
+#[test]
+fn a_failure_in_a_batch_shrinks_and_prints_with_its_batch() {
+    let faulty = || seeded(0).inspect(|cpu| cpu.fault_kernel(12));
+    let panic = std::panic::catch_unwind(|| suite::check_batched_programs(&faulty, 100, &[Gating::Free]));
+    let message = panic.unwrap_err().downcast::<String>().unwrap();
+    let (why, text) = message.split_once("\n\n").unwrap();
+    println!("{message}");
+    assert!(why.contains("LITMUS_SEED=") && why.contains("injected fault"), "{why}");
+    assert!(text.contains(": batch {\n") && text.lines().count() <= 60, "{text}");
+}
+
+#[test]
 fn the_models_predict_what_the_corpus_states() {
     let cases = corpus::cases();
     assert!(cases.len() >= 28, "the corpus is embedded");

@@ -1,4 +1,4 @@
-//! Random programs with several host threads, callbacks, graphs and staged transfers together.
+//! Random programs with several host threads, callbacks, graphs, batches and staged transfers together.
 //!
 //! A seed gives a [`Program`]. Its threads interleave as they happen to, so a [`run`] keeps a [`log`], and the
 //! [`model`] judges that. There are two kinds of memory, each with an exact oracle:
@@ -21,8 +21,8 @@ use std::{
 };
 
 use gpu_stream::Backend;
-pub(crate) use program::Mode;
 use program::Program;
+pub(crate) use program::{Batches, Mode};
 
 use crate::{harness::Rig, litmus::suite::SEED_VARIABLE};
 
@@ -35,12 +35,12 @@ const SUSPICIOUS: Duration = Duration::from_secs(30);
 ///
 /// # Panics
 /// With the first program that fails, and the seed that makes it the first to run.
-pub(crate) fn check_programs<B: Backend>(rig: &Rig<B>, mode: Mode, count: u64) {
+pub(crate) fn check_programs<B: Backend>(rig: &Rig<B>, mode: Mode, batches: Batches, count: u64) {
     let first: u64 = env::var(SEED_VARIABLE).map_or(0, |text| {
         text.trim().parse().unwrap_or_else(|_| panic!("{SEED_VARIABLE} must be a whole number, and is {text:?}"))
     });
     for seed in (0..count).map(|index| first.wrapping_add(index.wrapping_mul(STRIDE))) {
-        let program = random::program(seed, mode);
+        let program = random::program(seed, mode, batches);
         let report = |what: &str| format!("a concurrent program ({SEED_VARIABLE}={seed}) {what}\n\n{program}");
         if let Err(why) = if_slow(|| eprintln!("{}", report("may hang")), || check(rig, &program)) {
             panic!("{}", report(&format!("failed: {why}")));

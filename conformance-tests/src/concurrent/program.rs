@@ -17,6 +17,14 @@ pub(crate) enum Mode {
     Careless,
 }
 
+/// Whether a program has batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Batches {
+    None,
+    /// Threads and callbacks wrap some of their steps in batches, and repeat those with other values and cells.
+    Repeated,
+}
+
 #[derive(Clone)]
 pub(super) struct Program {
     pub(super) mode: Mode,
@@ -102,6 +110,11 @@ pub(super) enum Action {
         fetch: Fetch,
     },
     Notify {
+        queue: usize,
+        steps: Arc<[Step]>,
+    },
+    /// Takes the steps inside a batch of this queue, whichever queues they use.
+    Batch {
         queue: usize,
         steps: Arc<[Step]>,
     },
@@ -293,6 +306,10 @@ fn outline(f: &mut fmt::Formatter<'_>, steps: &[Step], indent: usize) -> fmt::Re
     steps.iter().try_for_each(|step| match &step.action {
         Action::Notify { queue, steps } => {
             writeln!(f, "{:indent$}step {}: Notify {{ queue: {queue} }}", "", step.number)?;
+            outline(f, steps, indent + 2)
+        }
+        Action::Batch { queue, steps } => {
+            writeln!(f, "{:indent$}step {}: Batch {{ queue: {queue} }}", "", step.number)?;
             outline(f, steps, indent + 2)
         }
         _ => writeln!(f, "{:indent$}{step:?}", ""),

@@ -87,6 +87,10 @@ impl<B: Backend> Watch<B> {
         gates.iter().for_each(Gate::open);
     }
 
+    pub(super) fn begin_line(&self, line: usize) {
+        self.progress().running = Some((line, Instant::now()));
+    }
+
     pub(super) fn has_given_up(&self) -> bool {
         self.progress().has_given_up
     }
@@ -158,16 +162,8 @@ fn run_and_drain<B: Backend>(
     verdicts: &Sender<Verdict>,
 ) -> Result<(), Error> {
     let mut interpreter = Interpreter::new(device, add_bodies, watch.clone())?;
-    let mut verdict = None;
-    for (line, instruction) in script.lines() {
-        watch.progress().running = Some((line, Instant::now()));
-        let result = interpreter.execute(line, instruction);
-        watch.progress().running = None;
-        verdict = result.err().map(|stop| judge(line, stop));
-        if verdict.is_some() || watch.has_given_up() {
-            break;
-        }
-    }
+    let verdict = interpreter.run(&mut script.lines()).err().map(|(line, stop)| judge(line, stop));
+    watch.progress().running = None;
     if !watch.has_given_up() {
         let ran_to_the_end = || Ok((Outcome::Ok { waits: interpreter.device().counters().waits_added }, None));
         verdicts.send(verdict.unwrap_or_else(ran_to_the_end)).map_err(|_| Error::other("the watchdog is gone"))?;

@@ -1,8 +1,8 @@
-//! What the models and the runner take: a [`Program`], or one that also has [`Work`].
+//! What the models and the runner take: a [`Program`], or one that also has [`Work`] and batches.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, iter, sync::Arc};
 
-use super::{HostAction, Line, Name, Program, Statement, work::Work};
+use super::{HostAction, Line, Name, Program, Statement, program::DEFAULT, work::Work};
 
 /// Valid instructions, each with its line number.
 #[derive(Clone)]
@@ -12,6 +12,9 @@ pub(super) struct Script(pub(super) Arc<[(usize, Instruction)]>);
 pub(super) enum Instruction {
     Statement(Statement),
     Work(Name, Work),
+    /// The lines up to the matching `EndBatch` run inside a batch of this stream, whichever streams they are on.
+    BeginBatch(Name),
+    EndBatch,
 }
 
 impl Instruction {
@@ -19,7 +22,7 @@ impl Instruction {
     pub(super) fn stream(&self) -> Option<&Name> {
         match self {
             Self::Statement(Statement::On(stream, _)) | Self::Work(stream, _) => Some(stream),
-            Self::Statement(_) => None,
+            Self::Statement(_) | Self::BeginBatch(_) | Self::EndBatch => None,
         }
     }
 
@@ -46,9 +49,24 @@ impl Script {
     pub(super) fn to_program(&self) -> Option<Program> {
         let line = |(number, instruction): (usize, &Instruction)| match instruction {
             Instruction::Statement(statement) => Some(Line { number, statement: statement.clone() }),
-            Instruction::Work(..) => None,
+            _ => None,
         };
         self.lines().map(line).collect::<Option<_>>().map(Program)
+    }
+
+    /// The same lines, with each stream inside one batch from its declaration to the end.
+    pub(super) fn wholly_batched(&self) -> Self {
+        let (mut lines, mut batches) = (vec![(0, Instruction::BeginBatch(DEFAULT.into()))], 1);
+        for (number, instruction) in self.lines() {
+            lines.push((number, instruction.clone()));
+            if let Instruction::Statement(Statement::Stream { name, .. }) = instruction {
+                lines.push((number, Instruction::BeginBatch(name.clone())));
+                batches += 1;
+            }
+        }
+        let end = self.lines().last().map_or(1, |(number, _)| number + 1);
+        lines.extend(iter::repeat_n((end, Instruction::EndBatch), batches));
+        Self(lines.into())
     }
 }
 
@@ -64,9 +82,17 @@ impl fmt::Display for Script {
         if let Some(program) = self.to_program() {
             return program.fmt(f);
         }
-        self.lines().try_for_each(|(number, instruction)| match instruction {
-            Instruction::Statement(statement) => writeln!(f, "{number:3}  {statement}"),
-            Instruction::Work(stream, work) => writeln!(f, "{number:3}  {stream}: {work}"),
+        let mut depth = 0;
+        self.lines().try_for_each(|(number, instruction)| {
+            depth -= usize::from(matches!(instruction, Instruction::EndBatch));
+            write!(f, "{number:3}  {}", "    ".repeat(depth))?;
+            depth += usize::from(matches!(instruction, Instruction::BeginBatch(_)));
+            match instruction {
+                Instruction::Statement(statement) => writeln!(f, "{statement}"),
+                Instruction::Work(stream, work) => writeln!(f, "{stream}: {work}"),
+                Instruction::BeginBatch(stream) => writeln!(f, "{stream}: batch {{"),
+                Instruction::EndBatch => writeln!(f, "}}"),
+            }
         })
     }
 }

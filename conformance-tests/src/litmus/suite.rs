@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, env, time::Duration};
 
-use gpu_stream::{Backend, Device, Result, Waits};
+use gpu_stream::{Backend, Counters, Device, Result, Waits};
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestError, TestRng, TestRunner};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     model::predict_script,
     random::{self, Gating, Operations},
     runner::run_with_bodies,
-    script::Script,
+    script::{Instruction, Script},
 };
 use crate::kernels::{AddBodies, NO_MORE_BODIES};
 
@@ -55,15 +55,30 @@ pub fn check_extended_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: 
     Tested { open, add_bodies: NO_MORE_BODIES }.check_random(cases, gatings, Operations::Extended);
 }
 
+/// [`check_extended_programs`] for programs whose batches repeat with other scalars, ranges and buffers.
+///
+/// # Panics
+/// Also if the counters show that few batches ran from the cache, or were patched.
+pub fn check_batched_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32, gatings: &[Gating]) {
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_batched_programs(cases, gatings);
+}
+
+/// [`check_corpus`] with each stream inside one batch, from its declaration to the end.
+pub fn check_corpus_in_batches<B: Backend>(open: &dyn Fn() -> Result<B>) {
+    Tested { open, add_bodies: NO_MORE_BODIES }.check_corpus_in_batches();
+}
+
 fn seed() -> u64 {
     env::var(SEED_VARIABLE).map_or(0, |text| {
         text.trim().parse().unwrap_or_else(|_| panic!("{SEED_VARIABLE} must be a whole number, and is {text:?}"))
     })
 }
 
+/// A stretch is one operation, so a wait for it can spare later ones.
 fn expectations(gating: Gating, program: &Script) -> [(Waits, Expected); 2] {
+    let has_batches = program.lines().any(|(_, instruction)| matches!(instruction, Instruction::BeginBatch(_)));
     [Waits::Auto, Waits::Strict].map(|mode| match predict_script(program, mode) {
-        Expected::Ok { waits } if gating == Gating::Frozen => {
+        Expected::Ok { waits } if gating == Gating::Frozen && !has_batches => {
             (mode, Expected::Ok { waits: *waits.end()..=*waits.end() })
         }
         expected => (mode, expected),
@@ -78,11 +93,25 @@ pub(crate) struct Tested<'a, B> {
 
 impl<B: Backend> Tested<'_, B> {
     pub(crate) fn check_corpus(&self) {
+        self.check_cases(|script| script, Expected::clone);
+    }
+
+    pub(crate) fn check_corpus_in_batches(&self) {
+        self.check_cases(
+            |script| script.wholly_batched(),
+            |stated| match stated {
+                Expected::Ok { waits } => Expected::Ok { waits: 0..=*waits.end() },
+                other => other.clone(),
+            },
+        );
+    }
+
+    fn check_cases(&self, to_run: fn(Script) -> Script, to_expect: fn(&Expected) -> Expected) {
         let mut failures = Vec::new();
         for case in corpus::cases() {
             for (waits, expected) in &case.expected {
                 failures.extend(
-                    self.check(&(&case.program).into(), *waits, expected)
+                    self.check(&to_run((&case.program).into()), *waits, &to_expect(expected))
                         .err()
                         .map(|why| format!("{}: {why}", case.name)),
                 );
@@ -97,8 +126,14 @@ impl<B: Backend> Tested<'_, B> {
         self.check_random(cases, gatings, Operations::Extended);
     }
 
-    fn check_random(&self, cases: u32, gatings: &[Gating], operations: Operations) {
-        let (seed, racy) = (seed(), Cell::new(0));
+    pub(crate) fn check_batched_programs(&self, cases: u32, gatings: &[Gating]) {
+        let patched = self.check_random(cases, gatings, Operations::Batched);
+        assert!(patched >= cases.saturating_sub(16) / 3, "only {patched} of {cases} programs hit and patched a graph");
+    }
+
+    /// Gives the number of programs that, under Auto, found a batch in the cache and patched one.
+    fn check_random(&self, cases: u32, gatings: &[Gating], operations: Operations) -> u32 {
+        let (seed, racy, patched) = (seed(), Cell::new(0), Cell::new(0));
         let config =
             Config { cases, failure_persistence: None, max_shrink_time: MOST_SHRINKING_MILLIS, ..Config::default() };
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
@@ -106,7 +141,10 @@ impl<B: Backend> Tested<'_, B> {
             TestRunner::new_with_rng(config, rng).run(&random::scripts(gatings, operations), |(gating, program)| {
                 expectations(gating, &program).iter().try_for_each(|(waits, expected)| {
                     racy.set(racy.get() + u32::from(matches!(expected, Expected::Race { .. })));
-                    self.check(&program, *waits, expected).map_err(TestCaseError::fail)
+                    let counters = self.check(&program, *waits, expected).map_err(TestCaseError::fail)?;
+                    let has_patched = counters.batch_hits > 0 && counters.batch_patches > 0;
+                    patched.set(patched.get() + u32::from(has_patched && *waits == Waits::Auto));
+                    Ok(())
                 })
             });
         match result {
@@ -121,18 +159,20 @@ impl<B: Backend> Tested<'_, B> {
         }
         let rarer = racy.get().min(cases - racy.get());
         assert!(rarer >= cases.saturating_sub(32) / 4, "the mix is poor: {} of {cases} programs race", racy.get());
+        patched.get()
     }
 
-    fn check(&self, program: &Script, waits: Waits, expected: &Expected) -> Result<(), String> {
+    /// Gives the device's counters after the run.
+    fn check(&self, program: &Script, waits: Waits, expected: &Expected) -> Result<Counters, String> {
         let device =
             Device::new((self.open)().unwrap_or_else(|error| panic!("the backend does not open: {error}")), waits);
         let patience = |line| if *expected == Expected::Stuck(line) { BRIEFLY } else { PATIENCE };
-        let found = match run_with_bodies(program, device, self.add_bodies, patience) {
+        let found = match run_with_bodies(program, device.clone(), self.add_bodies, patience) {
             Ok(report) if !expected.admits(report.outcome) => {
                 format!("`{}`{}", report.outcome, report.detail.map(|(_, why)| format!(" ({why})")).unwrap_or_default())
             }
             Ok(report) if report.ending == Ending::StillRunning => "work that does not end".to_owned(),
-            Ok(_) => return Ok(()),
+            Ok(_) => return Ok(device.counters()),
             Err(error) => {
                 format!("an error{}: {error}", error.line.map(|line| format!(" on line {line}")).unwrap_or_default())
             }

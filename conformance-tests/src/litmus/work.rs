@@ -19,8 +19,10 @@ pub(super) enum Work {
     Upload { to: Region, padding: usize, pattern: Pattern },
     /// Blocks the host, and asserts the bytes that arrive in such a slice.
     Download { from: Region, padding: usize, expected: Vec<u8> },
-    /// Foreign work with a run-time list, which has the effects' operands.
-    Foreign(Vec<Effect>),
+    /// Adds a scalar to each `u32` of one row on the device, as a shared access.
+    Bump(Region, u32),
+    /// Foreign work with a run-time list, which has the effects' operands. If it is keyed, some effect touches a byte.
+    Foreign { effects: Vec<Effect>, is_keyed: bool },
     /// Records a graph, and replays it once.
     Replay(Vec<Recorded>),
 }
@@ -95,7 +97,8 @@ impl Work {
             Self::Fill(ref to, _) | Self::Upload { ref to, .. } => vec![(to.clone(), Access::Write)],
             Self::Copy { ref from, ref to } => vec![(from.clone(), Access::Read), (to.clone(), Access::Write)],
             Self::Download { ref from, .. } => vec![(from.clone(), Access::Read)],
-            Self::Foreign(ref effects) => {
+            Self::Bump(ref to, _) => vec![(to.clone(), Access::Shared)],
+            Self::Foreign { ref effects, .. } => {
                 let operands = effects.iter().flat_map(Effect::operands);
                 operands.map(|(operand, access)| (operand.region.clone(), access)).collect()
             }
@@ -114,7 +117,10 @@ impl fmt::Display for Work {
             Self::Copy { from, to } => write!(f, "copy {from} {to}"),
             Self::Upload { to, padding, pattern } => write!(f, "upload {to} padding {padding} {pattern}"),
             Self::Download { from, padding, expected } => write!(f, "download {from} padding {padding} {expected:?}"),
-            Self::Foreign(effects) => write!(f, "foreign {{ {} }}", list(effects.iter())),
+            Self::Bump(to, amount) => write!(f, "bump {to} {amount}"),
+            Self::Foreign { effects, is_keyed } => {
+                write!(f, "{}foreign {{ {} }}", if *is_keyed { "keyed " } else { "" }, list(effects.iter()))
+            }
             Self::Replay(graph) => write!(f, "replay {{ {} }}", list(graph.iter().map(|recorded| &recorded.work))),
         }
     }

@@ -146,6 +146,10 @@ impl<B: Backend> World<B> {
             }
             Action::Look { tally, queue, fetch } => self.look(tally, queue, fetch, turn)?,
             Action::Notify { queue, ref steps } => self.notify(queue, steps.clone(), turn.step)?,
+            Action::Batch { queue, ref steps } => self.queues.get(queue).batch(|_| {
+                self.run_steps(steps, turn.is_in_callback);
+                Ok(())
+            })?,
             Action::Delay { queue, micros } => self.kernels.delay(self.queues.get(queue), micros)?,
             Action::Wait { earlier, later, follow } => self.queues.follow(earlier, self.queues.get(later), follow)?,
             Action::Collect => _ = self.downloads.collect_one()?,

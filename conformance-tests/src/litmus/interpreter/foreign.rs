@@ -1,6 +1,6 @@
-//! Foreign work with a run-time list. Its body makes raw fills and copies, which every backend has.
+//! Foreign work with a run-time list. Its native body makes raw fills and copies, which every backend has.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, hash::Hash, ops::Range};
 
 use gpu_stream::{
     Access, Args, Error, Foreign, Place, RawArgs, Result,
@@ -14,12 +14,25 @@ use super::{
 };
 use crate::litmus::work::{Effect, Operand};
 
+/// Which body the work runs by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Body {
+    Native,
+    Cpu,
+}
+
 impl<B: Backend> Buffers<B> {
     /// The arguments are a null pointer, and then one for each operand.
-    pub(super) fn submit_foreign(&mut self, queue: &Queue<B>, effects: &[Effect]) -> Result<()> {
+    pub(super) fn submit_foreign(
+        &mut self,
+        queue: &Queue<B>,
+        effects: &[Effect],
+        body: Body,
+        is_keyed: bool,
+    ) -> Result<()> {
         let (device, operands) = (queue.device(), effects.iter().flat_map(Effect::operands).collect::<Vec<_>>());
         let places: Vec<_> = operands.iter().map(|(operand, _)| self.0[&operand.region.buffer].place()).collect();
-        let body = |stream: &B::Stream, raw: RawArgs| {
+        let native = |stream: &B::Stream, raw: RawArgs| {
             if raw.len() != 1 + operands.len() || raw.address(0)? != Address(0) {
                 return Err(Error::other(format!("the body got other arguments: {raw:?}")));
             }
@@ -30,7 +43,17 @@ impl<B: Backend> Buffers<B> {
             // SAFETY: these are the rows of the operands, which the list has with the effects' accesses.
             unsafe { run(device.backend(), stream, effects, rows) }
         };
-        let work = Foreign::<RawArgs>::new("foreign", |_| unreachable!("the native body has precedence")).on(body);
+        let mut work = match (body, effects.to_vec()) {
+            (Body::Cpu, effects) => {
+                // SAFETY: the arguments are those of the effects' operands.
+                Foreign::<RawArgs>::new("foreign", move |raw| unsafe { run_on_cpu(&effects, &raw) })
+            }
+            (Body::Native, _) => Foreign::new("foreign", |_| unreachable!("the native body has precedence")).on(native),
+        };
+        if is_keyed {
+            // SAFETY: the key has all of the effects but their buffers, whose addresses are arguments.
+            work = unsafe { work.keyed(key_of(effects)) };
+        }
         // SAFETY: the body submits to the given stream, and touches only what the list has.
         unsafe { queue.submit_foreign_with(work, self.arguments(&operands)?) }
     }
@@ -61,6 +84,37 @@ impl<B: Backend> Buffers<B> {
             });
         }
         Ok(arguments)
+    }
+}
+
+fn key_of(effects: &[Effect]) -> impl Hash {
+    let layout = |(operand, _): (&Operand, _)| (operand.is_declared, operand.region.rows().collect::<Vec<_>>());
+    let of_effect = |effect: &Effect| {
+        let byte = if let Effect::Fill(_, byte) = effect { Some(*byte) } else { None };
+        (byte, effect.operands().into_iter().map(layout).collect::<Vec<_>>())
+    };
+    effects.iter().map(of_effect).collect::<Vec<_>>()
+}
+
+/// # Safety
+/// - `raw` is what a CPU body got for the effects' operands.
+unsafe fn run_on_cpu(effects: &[Effect], raw: &RawArgs) {
+    let mut addresses = (1..).map(|index| raw.address(index).expect("each operand has its argument"));
+    for effect in effects {
+        let mut operands = effect.operands().into_iter().zip(&mut addresses).map(|((operand, _), address)| {
+            rows_at(&(), Place::Device, address, operand)
+                .into_iter()
+                .map(|(row, len)| (row.address.as_ptr::<u8>(), len))
+        });
+        match (effect, operands.next(), operands.next()) {
+            // SAFETY: the caller's duty.
+            (Effect::Fill(_, byte), Some(rows), _) => rows.for_each(|(to, len)| unsafe { to.write_bytes(*byte, len) }),
+            (Effect::Copy { .. }, Some(sources), Some(targets)) => {
+                // SAFETY: the caller's duty; and a copy's sides are of one shape.
+                sources.zip(targets).for_each(|((from, len), (to, _))| unsafe { to.copy_from(from, len) });
+            }
+            _ => {}
+        }
     }
 }
 

@@ -16,8 +16,11 @@ use gpu_stream::{
     stream_sync,
 };
 
-use super::{Action, HostAction, Name, Statement, Target, program::DEFAULT, runner::Watch, script::Instruction};
-use crate::kernels::{AddBodies, Kernels};
+use self::foreign::Body;
+use super::{
+    Action, HostAction, Name, Statement, Target, program::DEFAULT, runner::Watch, script::Instruction, work::Work,
+};
+use crate::kernels::{AddBodies, Kernels, runs_cpu_bodies};
 
 /// `pending` asks for this long, and at least this often: a loaded machine may run no other thread meanwhile.
 const PENDING_TIME: Duration = Duration::from_millis(4);
@@ -66,6 +69,7 @@ pub(super) struct Interpreter<B: Backend> {
     /// Zeroes `device` buffers. Synchronizing it tells the host nothing about the program's streams.
     private: Queue<B>,
     kernels: Kernels<B>,
+    runs_cpu_bodies: bool,
     stepper: Option<Arc<dyn Stepper>>,
     watch: Arc<Watch<B>>,
     device: Device<B>,
@@ -93,6 +97,7 @@ impl<B: Backend> Interpreter<B> {
     pub(super) fn new(device: Device<B>, add_bodies: AddBodies, watch: Arc<Watch<B>>) -> Result<Self> {
         Ok(Self {
             kernels: Kernels::load_with(&device, add_bodies)?,
+            runs_cpu_bodies: runs_cpu_bodies(&device),
             streams: HashMap::from([(DEFAULT.into(), device.default_queue()?)]),
             events: HashMap::new(),
             gates: HashMap::new(),
@@ -108,10 +113,40 @@ impl<B: Backend> Interpreter<B> {
         &self.device
     }
 
-    pub(super) fn execute(&mut self, line: usize, instruction: &Instruction) -> Result<(), Stop> {
-        match instruction {
-            Instruction::Statement(statement) => self.execute_statement(line, statement),
-            Instruction::Work(stream, work) => self.buffers.submit(&self.labelled(stream, line), work),
+    /// Runs `lines` up to the end of the innermost open batch, if there is one. An error has the line that stopped.
+    pub(super) fn run<'a>(
+        &mut self,
+        lines: &mut impl Iterator<Item = (usize, &'a Instruction)>,
+    ) -> Result<(), (usize, Stop)> {
+        while !self.watch.has_given_up()
+            && let Some((line, instruction)) = lines.next()
+        {
+            self.watch.begin_line(line);
+            let outcome = match instruction {
+                Instruction::Statement(statement) => self.execute_statement(line, statement),
+                Instruction::Work(stream, work) => self.submit_work(&self.labelled(stream, line), work),
+                Instruction::BeginBatch(stream) => {
+                    let stopped = self.streams[stream].clone().batch(|_| Ok(self.run(lines)));
+                    stopped.map_err(|error| (line, error.into()))?.map(Ok)?
+                }
+                Instruction::EndBatch => break,
+            };
+            outcome.map_err(|stop| (line, stop))?;
+        }
+        Ok(())
+    }
+
+    fn submit_work(&mut self, queue: &Queue<B>, work: &Work) -> Result<(), Stop> {
+        match work {
+            Work::Bump(to, amount) => {
+                let counts = to.row_of::<B, u32, _>(self.buffers.on_device(&to.buffer))?;
+                Ok(queue.launch(&self.kernels.bump, Grid::linear(counts.len()), (counts, *amount))?)
+            }
+            Work::Foreign { effects, is_keyed } => {
+                let body = if *is_keyed && self.runs_cpu_bodies { Body::Cpu } else { Body::Native };
+                Ok(self.buffers.submit_foreign(queue, effects, body, *is_keyed)?)
+            }
+            _ => self.buffers.submit(queue, work),
         }
     }
 

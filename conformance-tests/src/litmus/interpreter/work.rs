@@ -27,8 +27,8 @@ impl<B: Backend> Buffers<B> {
                     return Err(Stop::Wrong(format!("it gave {found:?}, where the padding was {PADDING}")));
                 }
             }
-            Work::Foreign(effects) => self.submit_foreign(queue, effects)?,
             Work::Replay(graph) => self.replay(queue, graph)?,
+            Work::Bump(..) | Work::Foreign { .. } => unreachable!("`{work}` needs more than buffers"),
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ impl Footprint {
         match instruction {
             Instruction::Statement(statement) => statement.accesses().into_iter().map(of_slice).collect(),
             Instruction::Work(_, work) => Self::all_of_work(work),
+            Instruction::BeginBatch(_) | Instruction::EndBatch => Vec::new(),
         }
     }
 

@@ -19,6 +19,8 @@ pub(in crate::litmus) struct Node {
     accesses: Vec<Footprint>,
     /// The gate that it is held at, while that is shut.
     shut_gate: Option<Name>,
+    /// The first node of the longest stretch that it can be in. Outside a batch, that is the node itself.
+    stretch: usize,
 }
 
 #[derive(Default)]
@@ -30,6 +32,10 @@ pub(in crate::litmus) struct Order {
     open_gates: BTreeSet<Name>,
     /// What the host has seen to finish. All later work follows it.
     observed: Nodes,
+    /// The streams of the open batches, outermost first. Batches change no edge.
+    batches: Vec<Name>,
+    /// For a stream in a batch, the first node since the last call that must have submitted.
+    stretches: HashMap<Name, usize>,
 }
 
 impl Order {
@@ -40,8 +46,28 @@ impl Order {
 
     /// The shut gates that stall what the host waits for, or asks about, in `instruction`.
     pub(in crate::litmus) fn gates_before(&self, instruction: &Instruction) -> BTreeSet<Name> {
-        let awaited = self.reach(self.awaited(instruction));
-        awaited.into_iter().filter_map(|index| self.nodes[index].shut_gate.clone()).collect()
+        self.gates_of(self.reach(self.awaited(instruction)))
+    }
+
+    /// [`gates_before`](Self::gates_before), and those that may stall it too, as a stretch is one operation.
+    pub(in crate::litmus) fn gates_perhaps_before(&self, instruction: &Instruction) -> BTreeSet<Name> {
+        let mut awaited = self.reach(self.awaited(instruction));
+        loop {
+            let stretches: Nodes = awaited.iter().map(|index| self.nodes[*index].stretch).collect();
+            let with_stretches = self.select(|node| stretches.contains(&node.stretch));
+            if with_stretches == awaited {
+                return self.gates_of(awaited);
+            }
+            awaited = self.reach(with_stretches);
+        }
+    }
+
+    pub(in crate::litmus) fn is_in_batch(&self, stream: &Name) -> bool {
+        self.batches.contains(stream)
+    }
+
+    fn gates_of(&self, nodes: Nodes) -> BTreeSet<Name> {
+        nodes.into_iter().filter_map(|index| self.nodes[index].shut_gate.clone()).collect()
     }
 
     /// Adds a line, ordered after its hazards. Gives the fewest stream waits that do that.
@@ -54,6 +80,15 @@ impl Order {
                     self.observed.extend(self.reach([self.latest[stream]].into()));
                 }
                 return waits;
+            }
+            Instruction::BeginBatch(stream) => {
+                self.batches.push(stream.clone());
+                return 0;
+            }
+            Instruction::EndBatch => {
+                self.batches.pop();
+                self.stretches.retain(|stream, _| self.batches.contains(stream));
+                return 0;
             }
         };
         match statement {
@@ -105,15 +140,22 @@ impl Order {
         let hazards = self.unordered_conflicts(instruction);
         let implied = self.reach(hazards.iter().flat_map(|index| self.nodes[*index].edges.clone()).collect());
         let waits = hazards.difference(&implied).count();
+        let stretch = self.stretches.get(stream).copied();
         let node = self.add_node(line, stream, hazards);
         self.nodes[node].accesses = Footprint::all_of(instruction);
+        if self.is_in_batch(stream) {
+            self.nodes[node].stretch = stretch.unwrap_or(node);
+            self.stretches.insert(stream.clone(), self.nodes[node].stretch);
+        }
         waits as u64
     }
 
     fn add_node(&mut self, line: usize, stream: &Name, waits: impl IntoIterator<Item = usize>) -> usize {
         let (index, kind, mut edges) = (self.nodes.len(), self.kind(stream), self.before_next_on(stream));
         edges.extend(waits);
-        self.nodes.push(Node { line, stream: stream.clone(), kind, edges, accesses: Vec::new(), shut_gate: None });
+        let (accesses, shut_gate) = (Vec::new(), None);
+        self.nodes.push(Node { line, stream: stream.clone(), kind, edges, accesses, shut_gate, stretch: index });
+        self.stretches.remove(stream);
         self.latest.insert(stream.clone(), index);
         index
     }

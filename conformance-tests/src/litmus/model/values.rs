@@ -28,6 +28,7 @@ impl Values {
         match instruction {
             Instruction::Statement(statement) => self.apply_statement(statement),
             Instruction::Work(_, work) => self.apply_work(work),
+            Instruction::BeginBatch(_) | Instruction::EndBatch => {}
         }
     }
 
@@ -60,7 +61,11 @@ impl Values {
             Work::Copy { from, to } => self.set(to, &self.bytes_of(from)),
             Work::Upload { to, pattern, .. } => self.set(to, &pattern.bytes(to.bytes().count())),
             Work::Download { .. } => {}
-            Work::Foreign(effects) => effects.iter().for_each(|effect| match effect {
+            Work::Bump(to, amount) => {
+                let counts = self.of_mut(&Slice { buffer: to.buffer.clone(), range: to.first_row() });
+                counts.iter_mut().for_each(|count| *count = count.wrapping_add(*amount));
+            }
+            Work::Foreign { effects, .. } => effects.iter().for_each(|effect| match effect {
                 Effect::Unused(..) => {}
                 Effect::Fill(to, byte) => self.set(&to.region, &[*byte]),
                 Effect::Copy { from, to } => self.set(&to.region, &self.bytes_of(&from.region)),

@@ -3,11 +3,13 @@
 //! proptest draws and shrinks a list of steps. Any such list makes a program, as a step names slots, and
 //! an empty slot is filled when it is used.
 
+mod batch;
 mod plan;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+use batch::Batch;
 use plan::Plan;
 use proptest::{collection::vec, prelude::*, sample::select};
 use writer::Writer;
@@ -21,7 +23,6 @@ const GATES: usize = 2;
 const DEVICE_BUFFERS: usize = 3;
 /// Device buffers come first, then pinned ones.
 const BUFFERS: usize = 5;
-const MOST_STEPS: usize = 48;
 
 /// How a program uses gates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +43,19 @@ pub(super) enum Operations {
     Format,
     /// Mostly casts, 2D regions, run-time argument lists and graphs, among those of the format.
     Extended,
+    /// Batches that repeat with other scalars, ranges and buffers, among extended operations.
+    Batched,
 }
 
 impl Operations {
     /// The elements in each buffer.
     fn buffer_len(self) -> usize {
         if self == Self::Format { 8 } else { plan::LEN }
+    }
+
+    /// A batch is one step, and many lines.
+    fn most_steps(self) -> usize {
+        if self == Self::Batched { 10 } else { 48 }
     }
 }
 
@@ -81,6 +89,7 @@ enum Op {
     DropEvent(usize),
     DropBuffer(usize),
     Work(Plan),
+    Batch(Batch),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -118,8 +127,9 @@ pub fn programs(gatings: &[Gating]) -> impl Strategy<Value = (Gating, Program)> 
 
 pub(super) fn scripts(gatings: &[Gating], operations: Operations) -> impl Strategy<Value = (Gating, Script)> + use<> {
     // Races start at this step, if at all.
-    let careless_from = prop_oneof![2 => Just(MOST_STEPS), 1 => Just(0), 2 => 0..MOST_STEPS / 2];
-    (select(gatings.to_vec()), any::<u8>(), careless_from, vec(step(operations), 0..MOST_STEPS)).prop_map(
+    let most = operations.most_steps();
+    let careless_from = prop_oneof![2 => Just(most), 1 => Just(0), 2 => 0..most / 2];
+    (select(gatings.to_vec()), any::<u8>(), careless_from, vec(step(operations), 0..most)).prop_map(
         move |(gating, stream_options, careless_from, steps)| {
             let mut writer = Writer::new(gating, stream_options, operations.buffer_len());
             for (index, Step { stream, op, remedy }) in steps.into_iter().enumerate() {
@@ -131,15 +141,24 @@ pub(super) fn scripts(gatings: &[Gating], operations: Operations) -> impl Strate
 }
 
 fn step(operations: Operations) -> impl Strategy<Value = Step> {
-    let remedy = select(&[Remedy::Omit, Remedy::Wait, Remedy::Wait, Remedy::Synchronize][..]);
+    (0..STREAMS, op(operations), remedy()).prop_map(|(stream, op, remedy)| Step { stream, op, remedy })
+}
+
+fn remedy() -> impl Strategy<Value = Remedy> {
+    select(&[Remedy::Omit, Remedy::Wait, Remedy::Wait, Remedy::Synchronize][..])
+}
+
+fn op(operations: Operations) -> BoxedStrategy<Op> {
     let len = operations.buffer_len();
-    let op = match operations {
+    match operations {
         Operations::Format => prop_oneof![4 => device_op(len), 1 => host_op(len)].boxed(),
         Operations::Extended => {
             prop_oneof![2 => device_op(len), 1 => host_op(len), 7 => plan::plan().prop_map(Op::Work)].boxed()
         }
-    };
-    (0..STREAMS, op, remedy).prop_map(|(stream, op, remedy)| Step { stream, op, remedy })
+        Operations::Batched => {
+            prop_oneof![2 => device_op(len), 1 => host_op(len), 1 => op(Operations::Extended), 4 => batch::batch().prop_map(Op::Batch)].boxed()
+        }
+    }
 }
 
 fn device_op(len: usize) -> impl Strategy<Value = Op> {

@@ -15,14 +15,18 @@ pub(super) const BYTES: usize = LEN * size_of::<u32>();
 /// A kind of `Work`, whose regions are yet to be placed.
 #[derive(Clone, Debug)]
 pub(super) enum Plan {
-    /// The numbers are the buffer's slot, and that of the stream that fills it if it is uninitialised.
-    Alloc(usize, Contents, usize),
+    /// The numbers are the buffer's slot, and that of the stream that fills it if it is uninitialised and not its own.
+    Alloc(usize, Contents, Option<usize>),
     Fill(Tile, Pattern),
     Copy(Tile, Tile),
     Upload(Tile, usize, Pattern),
     Download(Tile, usize),
-    /// Each has whether its first and its second operand are declared.
-    Foreign(Vec<(EffectPlan, [bool; 2])>),
+    Bump(Tile, u32),
+    /// Each effect has whether its first and its second operand are declared.
+    Foreign {
+        effects: Vec<(EffectPlan, [bool; 2])>,
+        is_keyed: bool,
+    },
     Replay(Vec<Plan>),
 }
 
@@ -61,15 +65,36 @@ pub(super) fn plan() -> impl Strategy<Value = Plan> {
     let contents =
         prop_oneof![Just(Contents::Uninit), pattern().prop_map(Contents::Bytes), pattern().prop_map(Contents::Async)];
     // A list of more than 16 accesses is claimed by another path.
-    let effects = |count| vec((effect(), any::<[bool; 2]>()), count);
+    let lists = prop_oneof![24 => effects(1..4), 1 => effects(12..20)];
     prop_oneof![
-        2 => (0..DEVICE_BUFFERS, contents, 0..super::STREAMS).prop_map(|(slot, contents, filler)| Plan::Alloc(slot, contents, filler)),
+        2 => (0..DEVICE_BUFFERS, contents, 0..super::STREAMS).prop_map(|(slot, contents, filler)| Plan::Alloc(slot, contents, Some(filler))),
         10 => recordable(),
         5 => (on_device(), 0..3_usize, pattern()).prop_map(|(to, padding, pattern)| Plan::Upload(to, padding, pattern)),
         2 => (on_device(), 0..3_usize).prop_map(|(from, padding)| Plan::Download(from, padding)),
-        9 => prop_oneof![24 => effects(1..4), 1 => effects(12..20)].prop_map(Plan::Foreign),
-        3 => vec(recordable(), 1..4).prop_map(Plan::Replay),
+        9 => lists.prop_map(|effects| Plan::Foreign { effects, is_keyed: false }),
+        3 => replay(),
     ]
+}
+
+/// Work that a batch defers, but for an asynchronous upload, which another thread makes.
+pub(super) fn deferrable() -> impl Strategy<Value = Plan> {
+    let contents = prop_oneof![4 => Just(Contents::Uninit), 4 => pattern().prop_map(Contents::Bytes), 1 => pattern().prop_map(Contents::Async)];
+    let lists = prop_oneof![24 => effects(1..4), 1 => effects(12..20)];
+    prop_oneof![
+        3 => (0..DEVICE_BUFFERS, contents).prop_map(|(slot, contents)| Plan::Alloc(slot, contents, None)),
+        6 => recordable(),
+        2 => (on_device(), 0..3_usize, pattern()).prop_map(|(to, padding, pattern)| Plan::Upload(to, padding, pattern)),
+        4 => (on_device(), any::<u32>()).prop_map(|(to, amount)| Plan::Bump(to, amount)),
+        3 => lists.prop_map(|effects| Plan::Foreign { effects, is_keyed: true }),
+    ]
+}
+
+pub(super) fn replay() -> impl Strategy<Value = Plan> {
+    vec(recordable(), 1..4).prop_map(Plan::Replay)
+}
+
+fn effects(count: Range<usize>) -> impl Strategy<Value = Vec<(EffectPlan, [bool; 2])>> {
+    vec((effect(), any::<[bool; 2]>()), count)
 }
 
 fn recordable() -> impl Strategy<Value = Plan> {

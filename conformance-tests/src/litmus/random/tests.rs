@@ -14,20 +14,32 @@ use crate::litmus::{
     work::{Pattern, Work},
 };
 
-fn sample() -> Vec<Script> {
-    let (strategy, mut runner) =
-        (scripts(&[Gating::Free, Gating::Frozen], Operations::Extended), TestRunner::deterministic());
+fn sample(operations: Operations) -> Vec<Script> {
+    let (strategy, mut runner) = (scripts(&[Gating::Free, Gating::Frozen], operations), TestRunner::deterministic());
     (0..128).map(|_| strategy.new_tree(&mut runner).unwrap().current().1).collect()
 }
 
 #[test]
 fn extended_programs_have_each_operation() {
-    let text: String = sample().iter().map(Script::to_string).collect();
+    let text: String = sample(Operations::Extended).iter().map(Script::to_string).collect();
     let operations = "uninit;upload-bytes;upload-async;: upload ;download;replay { copy;foreign { copy p;unused Shared;\
         fill declared;copy declared;unused Write p;.u8[;.u16[;.u32[;.u64[; 0 rows;: add ;host: fill";
     for operation in operations.split(';') {
         assert!(text.matches(operation).count() >= 5, "few programs have {operation:?}");
     }
+}
+
+#[test]
+fn batches_have_each_operation() {
+    let text: String = sample(Operations::Batched).iter().map(Script::to_string).collect();
+    // A line inside a batch is indented.
+    let inside: Vec<_> = text.lines().filter(|line| line[5..].starts_with(' ')).collect();
+    let operations = ": alloc ;uninit;upload-bytes;upload-async;: upload ;download;replay;keyed foreign;: foreign;: bump ;\
+        : add ;: fill x;: copy x;: copy p; rows;: record;: wait;: after;: batch {;default:;host: sync;host: expect;\
+        host: fill;host: drop x;host: drop s";
+    let is_rare = |operation: &&str| inside.iter().filter(|line| line.contains(operation)).count() < 5;
+    let rare: Vec<_> = operations.split(';').filter(is_rare).collect();
+    assert!(rare.is_empty(), "few batches have {rare:?}");
 }
 
 /// How two regions of one buffer lie, if that is hard to track.
@@ -46,7 +58,7 @@ fn hard_case(a: &Region, b: &Region) -> Option<&'static str> {
 #[test]
 fn extended_programs_have_regions_that_just_meet_or_just_miss() {
     let mut counts = BTreeMap::<_, usize>::new();
-    for script in sample() {
+    for script in sample(Operations::Extended) {
         let mut earlier = Vec::new();
         for (_, instruction) in script.lines() {
             let Instruction::Work(stream, work) = instruction else { continue };

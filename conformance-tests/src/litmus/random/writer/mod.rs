@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 
 use gpu_stream::{Place, StreamKind};
 
-use super::{BUFFERS, DEVICE_BUFFERS, EVENTS, GATES, Gating, Op, Question, Remedy, STREAMS, Span, Subject};
+use super::{
+    BUFFERS, DEVICE_BUFFERS, EVENTS, GATES, Gating, Op, Question, Remedy, STREAMS, Span, Subject, batch::Batch,
+};
 use crate::litmus::{
     Action, HostAction, Name, Slice, Statement, Target,
     model::{Order, Values},
@@ -59,10 +61,26 @@ impl Writer {
     pub(super) fn step(&mut self, stream: usize, op: Op, remedy: Option<Remedy>) {
         let instruction = match op {
             Op::Work(plan) => self.work(stream, plan, remedy).map(|work| Instruction::Work(self.stream(stream), work)),
+            Op::Batch(batch) => return self.batch(stream, &batch, remedy.is_some()),
             op => self.statement(stream, op).map(Instruction::from),
         };
         if let Some(instruction) = instruction {
             self.push_with(instruction, remedy);
+        }
+    }
+
+    /// Writes the batch's body once for each of its runs.
+    fn batch(&mut self, stream: usize, batch: &Batch, is_careful: bool) {
+        for variation in &batch.runs {
+            let name = self.stream(stream);
+            self.push(Instruction::BeginBatch(name));
+            // So that regions which are placed by earlier ones lie as in the last run.
+            self.previous_regions = Default::default();
+            for step in &batch.body {
+                let op = variation.of_op(step.op.clone(), self.len);
+                self.step((stream + step.stream) % STREAMS, op, is_careful.then_some(step.remedy));
+            }
+            self.push(Instruction::EndBatch);
         }
     }
 
@@ -167,7 +185,7 @@ impl Writer {
     fn push(&mut self, instruction: impl Into<Instruction>) {
         let instruction = instruction.into();
         if !matches!(instruction.on_host(), Some(HostAction::Pending(_))) {
-            for gate in self.order.gates_before(&instruction) {
+            for gate in self.order.gates_perhaps_before(&instruction) {
                 self.gates.iter_mut().for_each(|slot| drop(slot.take_if(|name| *name == gate)));
                 self.host(HostAction::Open(gate));
             }
@@ -242,8 +260,9 @@ impl Writer {
     }
 
     fn buffer(&mut self, slot: usize, stream: usize) -> Name {
+        let is_in_batch = self.streams[stream].as_ref().is_some_and(|name| self.order.is_in_batch(name));
         match self.buffers[slot] {
-            None if slot < DEVICE_BUFFERS && self.gating == Gating::Frozen => self.alloc(slot, stream),
+            None if slot < DEVICE_BUFFERS && (self.gating == Gating::Frozen || is_in_batch) => self.alloc(slot, stream),
             None => self.declare_buffer(slot),
             Some(_) => {}
         }

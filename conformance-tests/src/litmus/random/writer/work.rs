@@ -26,7 +26,7 @@ impl Writer {
                     Instruction::Work(stream, Work::Alloc { name, len, contents })
                 });
                 if matches!(contents, Contents::Uninit) {
-                    self.initialise(slot, filler, remedy);
+                    self.initialise(slot, filler.unwrap_or(stream), remedy);
                 }
                 None
             }
@@ -40,9 +40,14 @@ impl Writer {
                 let from = self.region(from, stream);
                 Some(Work::Download { expected: self.values.bytes_of(&from), from, padding })
             }
-            Plan::Foreign(plans) => {
-                let effects = plans.into_iter().map(|(plan, are_declared)| self.effect(plan, are_declared, stream));
-                Some(Work::Foreign(declare_aliased_writes(effects.collect())))
+            Plan::Bump(to, amount) => {
+                Some(Work::Bump(self.region(Tile { element: size_of::<u32>(), height: 1, ..to }, stream), amount))
+            }
+            Plan::Foreign { effects, is_keyed } => {
+                let effects = effects.into_iter().map(|(plan, are_declared)| self.effect(plan, are_declared, stream));
+                let effects = declare_aliased_writes(effects.collect());
+                // An empty capture is an error.
+                Some(Work::Foreign { is_keyed: is_keyed && effects.iter().any(writes_a_byte), effects })
             }
             Plan::Replay(plans) if may_block => {
                 Some(Work::Replay(record(plans.into_iter().filter_map(|plan| self.work(stream, plan, remedy)))))
@@ -109,6 +114,10 @@ impl Writer {
         let pitch = pitch.div_ceil(element).max(width);
         Region { buffer, element, start, width, height: tile.height.min(1 + (room - width) / pitch), pitch }
     }
+}
+
+fn writes_a_byte(effect: &Effect) -> bool {
+    matches!(effect, Effect::Fill(to, _) | Effect::Copy { to, .. } if to.region.bytes().next().is_some())
 }
 
 /// A write is passed by an exclusive borrow, so it must be declared if its buffer has another operand.

@@ -1,12 +1,15 @@
 //! Draws a program from a seed. Every one is valid, and none can get stuck.
 
+mod batches;
+
 use fastrand::Rng;
 use gpu_stream::{Aux, EventKind, StreamKind};
 
 use super::{
     cells::{ALL, CELLS, Size},
     program::{
-        Action, Counting, Fetch, Follow, Mode, Op, PartPlan, Program, QueuePlan, Route, Span, Step, TallyPlan, Way,
+        Action, Batches, Counting, Fetch, Follow, Mode, Op, PartPlan, Program, QueuePlan, Route, Span, Step, TallyPlan,
+        Way,
     },
 };
 
@@ -44,7 +47,7 @@ const SHAPES: [Shape; 16] = [
     Shape::Mixed(Size::Small),
 ];
 
-pub(super) fn program(seed: u64, mode: Mode) -> Program {
+pub(super) fn program(seed: u64, mode: Mode, batches: Batches) -> Program {
     let (queues, parts, graphs, tallies, threads, ending) = Default::default();
     let mut writer = Writer {
         rng: Rng::with_seed(seed),
@@ -60,7 +63,10 @@ pub(super) fn program(seed: u64, mode: Mode) -> Program {
     };
     writer.declare(threads);
     for thread in 0..threads {
-        let steps = (0..steps).map(|_| writer.step(thread, 0)).collect();
+        let steps = match batches {
+            Batches::None => (0..steps).map(|_| writer.step(thread, 0)).collect(),
+            Batches::Repeated => writer.steps_with_batches(thread, steps / 2),
+        };
         writer.program.threads.push(steps);
     }
     writer.end();
