@@ -107,8 +107,9 @@ fn g1_a_race_names_the_operation_inside_a_graph<B: Backend>(rig: &Rig<B>) -> Ver
     let ([player, other], mut buffers, recorder) = (rig.queues(["compute", "other"])?, ready(rig)?, rig.record_graph());
     let names = three_operations(rig, &recorder.queue("lane")?, &mut buffers)?;
     let graph = recorder.finish()?;
-    player.replay(&graph)?;
+    let replayed = named("", player.replay(&graph))?.1;
     assert_written_by(&player, &buffers, &names)?;
+    assert_err!(other.download(&buffers[0]), Error::Race(race) if race.earlier.replayed_at.map(Location::line) == Some(replayed));
     for (buffer, name) in buffers.iter().zip(names) {
         rig.synchronize()?;
         drop(other.download(buffer)?);

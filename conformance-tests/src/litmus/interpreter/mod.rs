@@ -124,7 +124,7 @@ impl<B: Backend> Interpreter<B> {
             self.watch.begin_line(line);
             let outcome = match instruction {
                 Instruction::Statement(statement) => self.execute_statement(line, statement),
-                Instruction::Work(stream, work) => self.submit_work(&self.labelled(stream, line), work),
+                Instruction::Work(stream, work) => self.submit_work(&self.labelled(stream, line), line, work),
                 Instruction::BeginBatch(stream) => {
                     let stopped = self.streams[stream].clone().batch(|_| Ok(self.run(lines)));
                     stopped.map_err(|error| (line, error.into()))?.map(Ok)?
@@ -136,7 +136,7 @@ impl<B: Backend> Interpreter<B> {
         Ok(())
     }
 
-    fn submit_work(&mut self, queue: &Queue<B>, work: &Work) -> Result<(), Stop> {
+    fn submit_work(&mut self, queue: &Queue<B>, line: usize, work: &Work) -> Result<(), Stop> {
         match work {
             Work::Bump(to, amount) => {
                 let counts = to.row_of::<B, u32, _>(self.buffers.on_device(&to.buffer))?;
@@ -146,6 +146,7 @@ impl<B: Backend> Interpreter<B> {
                 let body = if *is_keyed && self.runs_cpu_bodies { Body::Cpu } else { Body::Native };
                 Ok(self.buffers.submit_foreign(queue, effects, body, *is_keyed)?)
             }
+            Work::Replay(graph) => self.buffers.replay(queue, &line.to_string(), graph),
             _ => self.buffers.submit(queue, work),
         }
     }

@@ -27,8 +27,7 @@ impl<B: Backend> Buffers<B> {
                     return Err(Stop::Wrong(format!("it gave {found:?}, where the padding was {PADDING}")));
                 }
             }
-            Work::Replay(graph) => self.replay(queue, graph)?,
-            Work::Bump(..) | Work::Foreign { .. } => unreachable!("`{work}` needs more than buffers"),
+            Work::Bump(..) | Work::Foreign { .. } | Work::Replay(_) => unreachable!("`{work}` needs more than buffers"),
         }
         Ok(())
     }
@@ -62,11 +61,11 @@ impl<B: Backend> Buffers<B> {
     }
 
     /// Under Strict, the recording gets the waits that the model asks for, once it has refused to go without.
-    fn replay(&mut self, queue: &Queue<B>, graph: &[Recorded]) -> Result<(), Stop> {
+    pub(super) fn replay(&mut self, queue: &Queue<B>, label: &str, graph: &[Recorded]) -> Result<(), Stop> {
         let device = queue.device();
         let (recorder, mut queues) = (device.record_graph(), Vec::new());
         for Recorded { work, follows } in graph {
-            let recording = recorder.queue("recording")?;
+            let recording = recorder.queue("recording")?.labelled(label);
             if device.waits() == Waits::Strict && !follows.is_empty() {
                 match self.submit_recordable(&recording, work) {
                     Err(Error::Race(_)) => recording.wait_for(follows.iter().map(|index| &queues[*index]))?,
