@@ -15,7 +15,8 @@
 //!
 //! | To | Start at |
 //! | --- | --- |
-//! | Submit work | [`Device`], [`Queue`], [`Memory`], [`KernelDef`], [`Graph`] |
+//! | Submit work | [`Device`], [`Queue`], [`Memory`], [`KernelDef`] |
+//! | Run many small kernels faster | [`Queue::batch`], [`Graph`] |
 //! | Run kernels that exist already | [`Module`], [`Args`], [`View2d`] |
 //! | Learn that it is done | [`Completions`], [`Token`], [`Download`] |
 //! | Share and overlap streams | [`FixedPool`], [`AuxStream`] |

@@ -5,6 +5,7 @@
 
 #![cfg(gpu_stream_loom)]
 
+mod batch;
 mod claim;
 mod fake;
 mod guard;

@@ -66,6 +66,7 @@ impl<'f, S: Signature> Foreign<'f, S> {
     /// # Safety
     /// - An equal name, key and arguments mean equal work. [`check_foreign_keys`](crate::DeviceOptions::check_foreign_keys) tests that.
     /// - All the device memory that the work touches is an argument, a library's workspace included.
+    /// - Whatever else the work refers to, such as a library's plan, lives for as long as its key is used.
     /// - The closure uses only the stream that it gets, and does not wait for it.
     pub unsafe fn keyed(self, key: impl Hash) -> Self {
         Self { key: Some(ForeignKey::new(&self.code.name, key)), ..self }

@@ -7,7 +7,10 @@ use std::{
 
 use gpu_stream_core::{
     Access, Backend, Error, Event, EventKind, Grid, PriorityRange, Result, Stream, StreamId, StreamKind, StreamOptions,
-    backend::{Address, Attempt, DeviceInfo, KernelCode, KernelLimits, Region, Word},
+    backend::{
+        Address, ArgumentWords, Attempt, DeviceInfo, KernelCode, KernelLimits, LaunchContext, MemoryAccess, Region,
+        Word,
+    },
 };
 use loom::sync::{
     Notify,
@@ -149,7 +152,7 @@ impl Drop for Mock {
 unsafe impl Backend for Mock {
     type Stream = MockStream;
     type Event = MockEvent;
-    type Function = Infallible;
+    type Function = ();
     type Gate = Infallible;
     type Graph = Infallible;
 
@@ -214,12 +217,28 @@ unsafe impl Backend for Mock {
         stream.submit(&[Touch::new(from.address, len, Access::Read), Touch::new(to.address, len, Access::Write)])
     }
 
-    fn load(&self, _: &KernelCode) -> Result<(Infallible, KernelLimits)> {
-        Err(Error::other("the mock has no kernels"))
+    fn load(&self, _: &KernelCode) -> Result<((), KernelLimits)> {
+        Ok(((), KernelLimits::new(1024, 0)))
     }
 
-    unsafe fn launch(&self, _: &MockStream, function: &Infallible, _: &Grid, _: &[u64]) -> Result<()> {
-        match *function {}
+    unsafe fn launch(&self, _: &MockStream, (): &(), _: &Grid, _: &[u64]) -> Result<()> {
+        unreachable!("no model launches on a raw stream")
+    }
+
+    unsafe fn launch_with(
+        &self,
+        stream: &MockStream,
+        (): &(),
+        _: (&Grid, ArgumentWords<'_>),
+        context: impl LaunchContext,
+    ) -> Result<()> {
+        let touch =
+            |it: MemoryAccess| Touch::new(Address(it.extent.hull().start as u64), it.extent.hull().len(), it.access);
+        stream.submit(&context.accesses().map(touch).collect::<Vec<_>>())
+    }
+
+    fn needs_description(&self, (): &()) -> bool {
+        false
     }
 
     unsafe fn replay(&self, _: &MockStream, graph: &mut Infallible) -> Result<()> {
