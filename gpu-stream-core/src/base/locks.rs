@@ -9,10 +9,7 @@ use std::sync as primitives;
 #[cfg(not(gpu_stream_loom))]
 pub(crate) use std::{sync::atomic, thread, thread_local};
 
-use std::{
-    sync::{PoisonError, TryLockError},
-    time::Duration,
-};
+use std::{sync::PoisonError, time::Duration};
 
 pub(crate) use primitives::MutexGuard;
 
@@ -32,11 +29,12 @@ impl<T> Mutex<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[cfg(not(gpu_stream_loom))]
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
             Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
+            Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(std::sync::TryLockError::WouldBlock) => None,
         }
     }
 }
@@ -66,6 +64,12 @@ impl SharedLock {
 pub(crate) use super::loom_spin_lock::{SpinGuard, SpinLock};
 #[cfg(not(gpu_stream_loom))]
 pub(crate) use super::spin_lock::{SpinGuard, SpinLock};
+
+#[cfg(not(gpu_stream_loom))]
+pub(crate) use self::{Mutex as TriedMutex, MutexGuard as TriedGuard};
+/// A mutex that is tried by holders of others of its kind. Loom would let such a try block, which its spin lock does not.
+#[cfg(gpu_stream_loom)]
+pub(crate) use self::{SpinGuard as TriedGuard, SpinLock as TriedMutex};
 
 /// The condition variable for [`Mutex`].
 #[derive(Debug, Default)]

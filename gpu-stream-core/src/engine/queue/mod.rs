@@ -39,7 +39,7 @@ use crate::{
     backend::Backend,
     base::{
         Awaited, Result, Site, StreamKind, StreamOptions, UserCode, bookkeeping,
-        locks::{Mutex, MutexGuard, SpinLock, atomic::AtomicBool},
+        locks::{SpinLock, TriedGuard, TriedMutex, atomic::AtomicBool},
     },
     order::{Frontier, Position},
     sync::TokenList,
@@ -50,7 +50,7 @@ use crate::{
 pub(crate) struct QueueCore<B: Backend> {
     pub(crate) timeline: Arc<Timeline<B>>,
     /// The queue's lock, which a submitter holds across its driver calls.
-    state: Mutex<QueueState<B>>,
+    state: TriedMutex<QueueState<B>>,
     /// The holder of that lock is in a call that may block.
     is_submitting: AtomicBool,
     /// A copy of the last sequence number, for use without the lock.
@@ -76,7 +76,7 @@ impl<B: Backend> QueueCore<B> {
         }
         let queue = Arc::new(Self {
             timeline: device.timelines.open(frontier, stream.raw.kind(), TokenList::new(device.reactor_core())),
-            state: Mutex::new(QueueState::default()),
+            state: TriedMutex::new(QueueState::default()),
             is_submitting: AtomicBool::new(false),
             last_seq: AtomicU64::new(0),
             open_batches: AtomicUsize::new(0),
@@ -146,7 +146,7 @@ impl<B: Backend> QueueCore<B> {
 
     /// For a call that is not deferred, and so first submits what is.
     #[inline]
-    fn lock(&self, call: impl FnOnce() -> Call) -> Result<MutexGuard<'_, QueueState<B>>> {
+    fn lock(&self, call: impl FnOnce() -> Call) -> Result<TriedGuard<'_, QueueState<B>>> {
         self.check_usable()?;
         let mut state = self.state.lock();
         if state.batch.is_unfinished() {

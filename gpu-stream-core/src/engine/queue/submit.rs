@@ -7,7 +7,7 @@ use crate::{
     backend::{Backend, LaunchContext},
     base::{
         Backoff, Idle, Result, Site, bookkeeping, contain,
-        locks::{MutexGuard, atomic::AtomicBool},
+        locks::{TriedGuard, atomic::AtomicBool},
     },
     engine::{
         BufferAccess, OperationContext,
@@ -145,7 +145,7 @@ impl<B: Backend> QueueCore<B> {
     }
 
     #[inline]
-    fn lock_with_room(&self, site: Site<'_>) -> Result<MutexGuard<'_, QueueState<B>>> {
+    fn lock_with_room(&self, site: Site<'_>) -> Result<TriedGuard<'_, QueueState<B>>> {
         self.make_room()?;
         self.lock(|| site.into())
     }
