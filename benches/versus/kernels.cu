@@ -7,3 +7,5 @@ extern "C" __global__ void busy(float*, size_t, long long cycles) {
     long long start = clock64();
     while (clock64() - start < cycles) {}
 }
+
+extern "C" __global__ void empty_step(const float*, size_t, float*, size_t, unsigned) {}

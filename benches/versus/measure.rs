@@ -5,7 +5,12 @@ use std::time::{Duration, Instant};
 use gpu_stream::{Error, Result};
 
 /// Each row's name, and the ratios that it must meet and aims for.
-const TARGETS: [(&str, f64, f64); 27] = [
+const TARGETS: [(&str, f64, f64); 32] = [
+    ("batch-chain", 0.55, 0.40),
+    ("batch-wide", 0.30, 0.16),
+    ("batch-temporaries", 0.70, 0.50),
+    ("batch-cublas", 0.50, 0.38),
+    ("batch-fresh", 1.15, 1.03),
     ("launch", 1.20, 1.08),
     ("launch-cudarc", 0.80, 0.68),
     ("launch-args", 1.25, 1.12),
@@ -36,7 +41,8 @@ const TARGETS: [(&str, f64, f64); 27] = [
 ];
 
 /// Rows that run only when named: the driver calls that a row needs, made by hand, against the row's baseline.
-const FLOORS: [&str; 3] = ["launch-floor", "stencil-floor", "threads-floor"];
+const FLOORS: [&str; 6] =
+    ["batch-chain-floor", "batch-wide-floor", "batch-cublas-floor", "launch-floor", "stencil-floor", "threads-floor"];
 
 const WARM_UP_ROUNDS: usize = 2;
 const FEWEST_ROUNDS: usize = 21;

@@ -73,6 +73,7 @@ pub struct Bare {
     pub context: Arc<CudaContext>,
     empty: usize,
     busy: usize,
+    step: usize,
     small: [Owned<u64>; 3],
 }
 
@@ -90,6 +91,7 @@ impl Bare {
             context: context.clone(),
             empty: function(c"empty"),
             busy: function(c"busy"),
+            step: function(c"empty_step"),
             small: [(); 3].map(|()| alloc(4 * SMALL)),
         }
     }
@@ -101,11 +103,21 @@ impl Bare {
     #[inline]
     pub fn launch_empty(&self, stream: Stream) {
         let len = SMALL as u64;
-        launch(self.empty, stream, &mut [*self.small[0], len, *self.small[1], len, *self.small[2], len]);
+        Launch(self.empty, [*self.small[0], len, *self.small[1], len, *self.small[2], len]).launch(stream);
     }
 
     pub fn launch_busy(&self, stream: Stream, cycles: i64) {
-        launch(self.busy, stream, &mut [*self.small[2], SMALL as u64, cycles as u64]);
+        self.busy(cycles).launch(stream);
+    }
+
+    #[inline]
+    pub fn busy(&self, cycles: i64) -> Launch<3> {
+        Launch(self.busy, [*self.small[2], SMALL as u64, cycles as u64])
+    }
+
+    #[inline]
+    pub fn step(&self, [input, output]: [u64; 2], scalar: u32) -> Launch<5> {
+        Launch(self.step, [input, SMALL as u64, output, SMALL as u64, scalar.into()])
     }
 
     /// The cycles that `busy` needs to take `time`.
@@ -120,10 +132,75 @@ impl Bare {
     }
 }
 
-#[inline]
-fn launch<const N: usize>(function: usize, stream: Stream, arguments: &mut [u64; N]) {
-    let mut params = arguments.each_mut().map(|argument| std::ptr::from_mut(argument).cast::<c_void>());
-    cu!(cuLaunchKernel(function as _, 1, 1, 1, 1, 1, 1, 0, stream.handle(), params.as_mut_ptr(), null_mut()));
+/// A function, and its arguments for one thread.
+pub struct Launch<const N: usize>(usize, [u64; N]);
+
+impl<const N: usize> Launch<N> {
+    #[inline]
+    fn pointers(&mut self) -> [*mut c_void; N] {
+        self.1.each_mut().map(|argument| std::ptr::from_mut(argument).cast())
+    }
+
+    #[inline]
+    pub fn launch(mut self, stream: Stream) {
+        let mut params = self.pointers();
+        cu!(cuLaunchKernel(self.0 as _, 1, 1, 1, 1, 1, 1, 0, stream.handle(), params.as_mut_ptr(), null_mut()));
+    }
+
+    #[inline]
+    fn as_node(mut self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS)) {
+        let mut params = self.pointers();
+        call(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.0 as _,
+            gridDimX: 1,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: 1,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: params.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        });
+    }
+}
+
+/// A graph of independent chains of kernels, whose nodes are numbered chain by chain.
+pub struct Chains {
+    executable: Owned<sys::CUgraphExec>,
+    nodes: Vec<sys::CUgraphNode>,
+    _graph: Owned<sys::CUgraph>,
+}
+
+impl Chains {
+    pub fn new<const N: usize>(chains: usize, length: usize, launch: impl Fn(usize) -> Launch<N>) -> Self {
+        let (mut graph, mut executable, mut nodes) = (null_mut(), null_mut(), vec![null_mut(); chains * length]);
+        cu!(cuGraphCreate(&mut graph, 0));
+        for index in 0..nodes.len() {
+            let (before, node) = nodes.split_at_mut(index);
+            let after = &before[index - usize::from(index % length > 0)..];
+            let first = after.first().map_or(std::ptr::null(), std::ptr::from_ref);
+            launch(index)
+                .as_node(|launch| cu!(cuGraphAddKernelNode_v2(&mut node[0], graph, first, after.len(), launch)));
+        }
+        cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
+        Self {
+            executable: Owned(executable, |executable| cu!(cuGraphExecDestroy(executable))),
+            nodes,
+            _graph: Owned(graph, |graph| cu!(cuGraphDestroy(graph))),
+        }
+    }
+
+    #[inline]
+    pub fn patch<const N: usize>(&self, index: usize, launch: Launch<N>) {
+        launch.as_node(|launch| cu!(cuGraphExecKernelNodeSetParams_v2(*self.executable, self.nodes[index], launch)));
+    }
+
+    pub fn launch(&self, stream: Stream) {
+        cu!(cuGraphLaunch(*self.executable, stream.handle()));
+    }
 }
 
 pub fn stream() -> Owned<Stream> {

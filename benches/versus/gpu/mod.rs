@@ -1,6 +1,8 @@
 //! The rows that need a GPU.
 
 mod bare;
+mod batch;
+mod blas;
 mod completion;
 mod existing_code;
 mod submission;
@@ -18,6 +20,7 @@ struct Ours {
     device: Device<Cuda>,
     empty: Kernel<Cuda, TwoInputsOneOutput>,
     busy: Kernel<Cuda, (InOut<f32>, i64)>,
+    step: Kernel<Cuda, (In<f32>, InOut<f32>, u32)>,
 }
 
 type TwoInputsOneOutput = (In<f32>, In<f32>, InOut<f32>);
@@ -30,14 +33,15 @@ fn one_thread() -> Grid {
 impl Ours {
     fn open() -> Result<Self> {
         let device = Device::open(0)?;
-        // SAFETY: these are the signatures in `kernels.cu`, and neither body touches memory.
-        let (empty, busy) = unsafe {
+        // SAFETY: these are the signatures in `kernels.cu`, and no body touches memory.
+        let (empty, busy, step) = unsafe {
             (
                 KernelDef::new("empty", |_, _| {}).gpu(GpuCode::ptx(PTX), "empty"),
                 KernelDef::new("busy", |_, _| {}).gpu(GpuCode::ptx(PTX), "busy"),
+                KernelDef::new("step", |_, _| {}).gpu(GpuCode::ptx(PTX), "empty_step"),
             )
         };
-        Ok(Self { empty: device.load(&empty)?, busy: device.load(&busy)?, device })
+        Ok(Self { empty: device.load(&empty)?, busy: device.load(&busy)?, step: device.load(&step)?, device })
     }
 
     /// Small buffers that are ready for every queue.
@@ -64,6 +68,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let ours = Ours::open()?;
     eprintln!("on {}", ours.device.info());
     let bare = Bare::new(ours.device.backend().context());
+    batch::run(bench, &ours, &bare)?;
     submission::run(bench, &ours, &bare)?;
     existing_code::run(bench, &ours, &bare)?;
     completion::run(bench, &ours, &bare)?;
