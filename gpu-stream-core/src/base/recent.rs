@@ -2,17 +2,19 @@
 
 use std::{borrow::Borrow, collections::HashMap, hash::Hash};
 
+use foldhash::fast::FixedState;
+
 /// Entries are kept in two generations. One that is looked up joins the newer, and [`age`](Self::age) drops the older.
 pub(crate) struct Recent<K, V> {
-    newer: HashMap<K, V>,
-    older: HashMap<K, V>,
+    newer: HashMap<K, V, FixedState>,
+    older: HashMap<K, V, FixedState>,
     /// The newer generation ages when it has this many entries.
     generation_len: usize,
 }
 
 impl<K: Hash + Eq, V: Clone> Recent<K, V> {
     pub(crate) fn new(generation_len: usize) -> Self {
-        Self { newer: HashMap::new(), older: HashMap::new(), generation_len }
+        Self { newer: HashMap::default(), older: HashMap::default(), generation_len }
     }
 
     pub(crate) fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<V>

@@ -39,7 +39,8 @@ impl OpName {
     #[inline]
     pub(crate) fn set(&mut self, name: &Self) {
         match (&*self, name) {
-            (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new) => {}
+            // Foreign work and labels bring a new copy of their name each time.
+            (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new) || old == new => {}
             (Self::Replay(old), Self::Replay(new)) if Arc::ptr_eq(old, new) => {}
             _ => *self = name.clone(),
         }

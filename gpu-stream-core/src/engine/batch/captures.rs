@@ -21,7 +21,8 @@ pub(crate) struct ForeignKey(Vec<u8>);
 
 impl ForeignKey {
     pub(crate) fn new(name: &str, key: impl Hash) -> Self {
-        let mut bytes = Self(Vec::with_capacity(256));
+        // Room for the arguments too, of which a slice takes about 60 bytes.
+        let mut bytes = Self(Vec::with_capacity(512));
         (name, key).hash(&mut bytes);
         bytes.write_usize(bytes.0.len());
         bytes
@@ -41,6 +42,7 @@ impl ForeignKey {
 }
 
 impl Hasher for ForeignKey {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }

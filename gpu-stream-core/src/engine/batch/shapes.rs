@@ -4,9 +4,11 @@
 //! the counters mean the same, but every run is spread over lanes.
 
 use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    hash::BuildHasher,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
+
+use foldhash::quality::FixedState;
 
 use super::{Origin, Stretch, Temporaries, warnings::MissStreaks};
 use crate::{
@@ -178,7 +180,7 @@ impl<B: Backend> ShapeCache<B> {
 
     /// The stretch's edges have been found.
     fn shape_hash(&self, stretch: &Stretch<B>) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::default().hash_one((stretch.hash, self.dependencies.edges()))
+        FixedState::default().hash_one((stretch.hash, self.dependencies.edges()))
     }
 
     fn has_seen(&mut self, stretch: &Stretch<B>) -> bool {

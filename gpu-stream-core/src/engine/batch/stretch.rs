@@ -1,11 +1,8 @@
 //! Deferred operations that will be submitted together.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    ops::Range,
-    panic::Location,
-    sync::Arc,
-};
+use std::{hash::BuildHasher, ops::Range, panic::Location, sync::Arc};
+
+use foldhash::quality::FixedState;
 
 use crate::{
     backend::{
@@ -125,7 +122,7 @@ impl NodeKind {
 
     /// The key is left out, so that work with a new key replaces the old in the same graph.
     fn of_foreign(name: &str) -> Self {
-        Self::new(NodeType::Foreign, BuildHasherDefault::<DefaultHasher>::default().hash_one(name))
+        Self::new(NodeType::Foreign, FixedState::default().hash_one(name))
     }
 
     pub(super) fn begins_step(self) -> bool {

@@ -11,15 +11,9 @@ mod search;
 pub(super) mod tests;
 mod tree;
 
-use std::{
-    cell::Cell,
-    cmp::Reverse,
-    collections::BTreeMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    panic::Location,
-    sync::Arc,
-};
+use std::{cell::Cell, cmp::Reverse, collections::BTreeMap, hash::BuildHasher, panic::Location, sync::Arc};
 
+use foldhash::quality::FixedState;
 use tree::{Key, Tree};
 
 use super::{Clock, HasFrontier};
@@ -84,7 +78,7 @@ impl<Q> Default for History<Q> {
 
 /// The same in every run, so that no cost depends on chance.
 fn random_for(time: u64) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(time)
+    FixedState::default().hash_one(time)
 }
 
 impl<Q: HasFrontier> History<Q> {
