@@ -13,6 +13,7 @@ mod cudarc_interop;
 mod exit;
 mod foreign;
 mod graph_nodes;
+mod keyed;
 mod loading;
 mod memory;
 mod parameters;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         capture::TESTS,
         graph_nodes::TESTS,
         captured_work::TESTS,
+        keyed::TESTS,
         exit::TESTS,
         stalls::TESTS,
         memory::TESTS,
@@ -80,7 +82,9 @@ fn main() -> ExitCode {
     trials.extend(parameters::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
     trials.extend(captured_work::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
     let cublas = newer_driver.and_then(|()| cublas::find());
-    trials.extend(captured_work::CUBLAS_TESTS.iter().map(|test| trial(test, cublas.clone())));
+    trials.extend(
+        [captured_work::CUBLAS_TESTS, keyed::CUBLAS_TESTS].concat().iter().map(|test| trial(test, cublas.clone())),
+    );
     #[cfg(feature = "nvrtc")]
     {
         trials.extend(compiling::TESTS.iter().map(|test| trial(test, nvrtc.clone())));
