@@ -184,6 +184,31 @@ fn svg_has_a_lane_a_queue_an_arrow_a_wait_an_axis_and_a_legend() {
 }
 
 #[test]
+fn the_lanes_of_a_batch_stay_together_under_their_queues_name() -> Result<()> {
+    let device = Device::new(Cpu::open(0)?, traced(100));
+    let (work, other) = (device.queue("work")?, device.queue("other")?);
+    let mut buffers = [work.zeros::<u32>(4)?, work.zeros(4)?, work.zeros(4)?];
+    other.zeros::<u32>(4)?;
+    work.batch(|work| {
+        buffers
+            .iter_mut()
+            .try_for_each(|buffer| (0..2).try_for_each(|value| work.labelled("step").fill(&mut *buffer, value)))
+    })?;
+    let trace = device.take_trace()?;
+
+    let (events, svg) = (events(&trace), svg(&trace));
+    let tracks = with(&events, "name", "thread_name");
+    let names = ["work, lane 1", "work, lane 2", "work, lane 3", "other"];
+    assert_eq!(Vec::from_iter(tracks.iter().map(|track| &track["args"]["name"])), names);
+    let steps_on =
+        |track: &&Value| with(&events, "name", "step").iter().filter(|step| step["tid"] == track["tid"]).count();
+    assert_eq!(Vec::from_iter(tracks.iter().map(steps_on)), [2, 2, 2, 0]);
+    assert!(says(&svg, "10 operations · 2 queues on 4 lanes") && names.iter().all(|name| says(&svg, name)), "{svg}");
+    assert_eq!(count_of_class(&svg, "queue"), 2);
+    Ok(())
+}
+
+#[test]
 fn labels_stay_text() {
     let mut trace = relay(1, 1);
     trace.device = AWKWARD.into();

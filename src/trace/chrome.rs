@@ -7,17 +7,17 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::tracks::{Bar, MARGIN, Tracks};
+use super::tracks::{Bar, MARGIN, Track, Tracks};
 use crate::Trace;
 
-/// The format has processes and threads. The device stands for the one, and each queue for one of the others.
+/// The format has processes and threads. The device stands for the one, and each queue or lane for one of the others.
 const PROCESS: usize = 1;
 const FIRST_THREAD: usize = 2;
 
 /// Writes `trace` in Chrome's JSON format, which [Perfetto](https://ui.perfetto.dev) opens. It buffers on its own.
 pub fn write_chrome_json(trace: &Trace, out: impl Write) -> io::Result<()> {
     let (tracks, mut out) = (Tracks::of(trace), BufWriter::new(out));
-    let names = tracks.tracks.iter().enumerate().flat_map(|(track, named)| track_names(track, named.name));
+    let names = tracks.tracks.iter().enumerate().flat_map(|(track, named)| track_names(track, named));
     let arrows = tracks.waits().enumerate().flat_map(|(id, (from, to))| arrow(id, from, to));
 
     let about = json!({ "device": trace.device, "dropped": trace.dropped });
@@ -37,7 +37,8 @@ fn device_name(trace: &Trace) -> Value {
     json!({ "ph": "M", "name": "process_name", "pid": PROCESS, "args": { "name": name } })
 }
 
-fn track_names(track: usize, name: &str) -> [Value; 2] {
+fn track_names(track: usize, named: &Track<'_>) -> [Value; 2] {
+    let name = format!("{}{}", named.queue, named.lane_suffix());
     [("thread_name", json!({ "name": name })), ("thread_sort_index", json!({ "sort_index": track }))].map(
         |(what, args)| json!({ "ph": "M", "name": what, "pid": PROCESS, "tid": FIRST_THREAD + track, "args": args }),
     )

@@ -1,4 +1,4 @@
-//! Writing a [`Trace`] as a timeline: a track for each queue, and an arrow for each wait.
+//! Writing a [`Trace`] as a timeline: a track for each queue, or for each of its lanes, and an arrow for each wait.
 //!
 //! ```
 //! use gpu_stream::{DeviceOptions, cpu::Cpu, prelude::*, trace};

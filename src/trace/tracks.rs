@@ -1,8 +1,11 @@
 //! A trace sorted into tracks, as both formats draw it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
-use crate::{Trace, TracedOperation};
+use crate::{StreamId, Trace, TracedOperation};
 
 /// Viewers drop a bar that overlaps its neighbour, and attach no arrow to one of no length. Device times are
 /// rounded, so both would happen. This keeps them from it, and is far below what a device clock resolves.
@@ -21,14 +24,28 @@ impl Bar<'_> {
     }
 }
 
+/// The operations of one stream.
 pub(super) struct Track<'a> {
-    pub(super) name: &'a str,
+    pub(super) queue: &'a str,
+    /// Its number, from 1, if batches or graphs have spread the queue's operations over several streams.
+    pub(super) lane: Option<usize>,
     /// Indices into [`Tracks::bars`], in the order of time.
     pub(super) bars: Vec<usize>,
 }
 
+impl Track<'_> {
+    /// What follows the queue's name.
+    pub(super) fn lane_suffix(&self) -> String {
+        self.lane.map_or(String::new(), |lane| format!(", lane {lane}"))
+    }
+
+    pub(super) fn is_first_of_queue(&self) -> bool {
+        self.lane.is_none_or(|lane| lane == 1)
+    }
+}
+
 pub(super) struct Tracks<'a> {
-    /// In the order of their first operations.
+    /// Queues in the order of their first operations, and likewise the lanes of each.
     pub(super) tracks: Vec<Track<'a>>,
     /// One for each operation.
     pub(super) bars: Vec<Bar<'a>>,
@@ -38,13 +55,10 @@ pub(super) struct Tracks<'a> {
 
 impl<'a> Tracks<'a> {
     pub(super) fn of(trace: &'a Trace) -> Self {
-        let (mut tracks, mut bars, mut waits) = (Vec::new(), Vec::<Bar<'a>>::new(), Vec::new());
-        let mut track_of = HashMap::new();
+        let (mut tracks, track_of) = empty_tracks(trace);
+        let (mut bars, mut waits) = (Vec::<Bar<'a>>::new(), Vec::new());
         for (index, operation) in trace.operations.iter().enumerate() {
-            let track = *track_of.entry(operation.stream).or_insert_with(|| {
-                tracks.push(Track { name: &operation.queue, bars: Vec::new() });
-                tracks.len() - 1
-            });
+            let track = track_of[&operation.stream];
             // The fields are public, so an index may have been left dangling.
             let producers = operation.waited_for.iter().filter(|producer| **producer < index);
             waits.extend(producers.clone().map(|producer| (*producer, index)));
@@ -66,4 +80,24 @@ impl<'a> Tracks<'a> {
     pub(super) fn end(&self) -> Duration {
         self.bars.iter().map(|bar| bar.end).max().unwrap_or_default()
     }
+}
+
+/// A track for each stream, and the index of each stream's.
+fn empty_tracks(trace: &Trace) -> (Vec<Track<'_>>, HashMap<StreamId, usize>) {
+    let (mut seen, mut queue_of, mut queues) = (HashSet::new(), HashMap::new(), Vec::<Vec<_>>::new());
+    for first in trace.operations.iter().filter(|operation| seen.insert(operation.stream)) {
+        let queue = *queue_of.entry(first.lane_of.unwrap_or(first.stream)).or_insert_with(|| {
+            queues.push(Vec::new());
+            queues.len() - 1
+        });
+        queues[queue].push(first);
+    }
+    let (mut tracks, mut track_of) = (Vec::new(), HashMap::new());
+    for lanes in queues {
+        for (first, lane) in lanes.iter().zip(1..) {
+            track_of.insert(first.stream, tracks.len());
+            tracks.push(Track { queue: &first.queue, lane: (lanes.len() > 1).then_some(lane), bars: Vec::new() });
+        }
+    }
+    (tracks, track_of)
 }

@@ -34,7 +34,7 @@ const MOST_ARROWS: usize = 200;
 
 /// Writes `trace` as an SVG picture with a light and a dark theme. It buffers on its own.
 ///
-/// Operations too short to tell apart merge. The picture shows at most 32 queues and 200 waits, and says
+/// Operations too short to tell apart merge. The picture shows at most 32 queues or lanes and 200 waits, and says
 /// what it left out; [`write_chrome_json`](super::write_chrome_json) leaves out nothing.
 pub fn write_svg(trace: &Trace, out: impl Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
@@ -56,7 +56,7 @@ impl<'a> Picture<'a> {
         let shown = &all.tracks[..all.tracks.len().min(MOST_TRACKS)];
         let visible = || all.waits().filter(|(from, to)| from.track.max(to.track) < shown.len());
         let arrows = visible().step_by(visible().count().div_ceil(MOST_ARROWS).max(1)).collect();
-        let names = shown.iter().map(|track| Text::within(track.name, WIDEST_NAME).width()).fold(62.0, f64::max);
+        let names = shown.iter().map(|track| name_of(track).width()).fold(62.0, f64::max);
         let axis = Axis { left: PADDING + names + 12.0, right: WIDTH - PADDING - 6.0, end: all.end() };
         Self { trace, all, shown, arrows, axis, legend: Legend::of(&all.bars) }
     }
@@ -107,7 +107,12 @@ impl<'a> Picture<'a> {
         };
         let mut parts = vec![counted(self.all.bars.len() as u64, "operation")];
         if !self.shown.is_empty() {
-            parts.push(some_of(self.shown.len(), self.all.tracks.len(), "queue"));
+            let queues = |tracks: &[Track<'_>]| tracks.iter().filter(|track| track.is_first_of_queue()).count();
+            let mut tracks = some_of(queues(self.shown), queues(&self.all.tracks), "queue");
+            if queues(&self.all.tracks) < self.all.tracks.len() {
+                tracks += &format!(" on {}", some_of(self.shown.len(), self.all.tracks.len(), "lane"));
+            }
+            parts.push(tracks);
             parts.push(some_of(self.arrows.len(), self.all.waits().count(), "wait"));
             parts.push(rounded(self.axis.end));
         }
@@ -120,8 +125,12 @@ impl<'a> Picture<'a> {
     fn write_track(&self, out: &mut impl Write, track: &Track<'_>, y: f64) -> io::Result<()> {
         let bars: Vec<_> = track.bars.iter().map(|bar| &self.all.bars[*bar]).collect();
         let busy = 100.0 * bars.iter().map(|bar| bar.duration()).sum::<Duration>().div_duration_f64(self.axis.end);
-        writeln!(out, r#"<text x="{PADDING}" y="{}">{}</text>"#, y + 11.0, Text::within(track.name, WIDEST_NAME))?;
+        writeln!(out, r#"<text x="{PADDING}" y="{}">{}</text>"#, y + 11.0, name_of(track))?;
         writeln!(out, r#"<text class="muted small" x="{PADDING}" y="{}">{busy:.0}% busy</text>"#, y + 25.0)?;
+        if !track.is_first_of_queue() {
+            // A rule in the margin joins it to the lane above.
+            writeln!(out, r#"<path class="queue" d="M{} {}V{}"/>"#, PADDING - 8.0, y - ROW, y + BAR)?;
+        }
         let column = |bar: &Bar<'_>| (self.width_of(bar) < COLUMN).then(|| (self.axis.x(bar.start) / COLUMN) as u32);
         for group in bars.chunk_by(|one, next| column(one).is_some() && column(one) == column(next)) {
             match (group, column(group[0])) {
@@ -199,6 +208,10 @@ impl<'a> Picture<'a> {
         }
         Ok(y)
     }
+}
+
+fn name_of(track: &Track<'_>) -> Text {
+    Text::within(track.queue, WIDEST_NAME).followed_by(&track.lane_suffix())
 }
 
 fn top_of(track: usize) -> f64 {

@@ -7,6 +7,7 @@
   .card { fill: #fff; stroke: #d1d9e0 }
   .lane { fill: #f3f5f8 }
   .tick { stroke: #dfe4ea }
+  .queue { stroke: #9198a1; stroke-width: 2 }
   .wait, .sample { fill: none; stroke: #39424e; stroke-width: 1.1; stroke-opacity: .75; marker-end: url(#tip) }
   .tip { fill: #39424e }
   @media (prefers-color-scheme: dark) {

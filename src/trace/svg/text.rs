@@ -28,6 +28,11 @@ impl Text {
         fitted
     }
 
+    pub(super) fn followed_by(mut self, text: &str) -> Self {
+        self.0.extend(text.chars().flat_map(spelled));
+        self
+    }
+
     pub(super) fn width(&self) -> f64 {
         self.0.chars().map(width).sum()
     }
