@@ -9,6 +9,7 @@ mod common;
 mod input;
 mod kernel;
 mod pass;
+#[path = "../common/timeline.rs"]
 mod timeline;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -31,6 +32,8 @@ use crate::{
 const CHUNK: usize = 16 << 20;
 /// One chunk for each step. All the memory in use is theirs, whatever the input's size.
 const SLOTS: usize = 4;
+/// The most operations that a timeline keeps: three for each chunk, so those of the last 64 GiB.
+const TRACED_OPERATIONS: usize = 3 * 4096;
 
 /// The buffers that one chunk passes through.
 struct Slot<B: Backend> {
@@ -115,7 +118,7 @@ fn check(found: u32, expected: u32) -> Result<()> {
 }
 
 fn run<B: Backend>(on: Target, input: &Input, trace: Option<&TimelineFile>) -> Result<()> {
-    let device = on.open::<B>(DeviceOptions::default().trace(trace.map_or(0, |_| timeline::OPERATIONS)))?;
+    let device = on.open::<B>(DeviceOptions::default().trace(trace.map_or(0, |_| TRACED_OPERATIONS)))?;
     say(format!("input: {input}"))?;
     let block_crcs = kernel::load(&device)?;
     let only = device.queue("only")?;

@@ -52,6 +52,13 @@ fn graph_replays_what_the_launches_do() {
 }
 
 #[test]
+fn batch_puts_each_simulation_on_a_lane_of_its_own() {
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/batch.svg");
+    passes_with("batch", &["--steps", "50", "--bodies", "compare", "--trace", file]);
+    assert!(std::fs::read_to_string(file).unwrap().contains("1 queue on 6 lanes"));
+}
+
+#[test]
 fn find_race_reports_the_two_lines_that_race() {
     let stdout = passes_its_check("find_race");
     let source = include_str!("../../examples/find_race.rs");

@@ -8,9 +8,6 @@ use std::{
 
 use gpu_stream::{Error, Result, Trace, trace};
 
-/// The most operations that a timeline keeps: three for each chunk, so those of the last 64 GiB.
-pub const OPERATIONS: usize = 3 * 4096;
-
 #[derive(Clone, Copy)]
 enum Format {
     ChromeJson,
