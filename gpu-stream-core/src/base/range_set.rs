@@ -12,6 +12,11 @@ impl RangeSet {
         self.0.range(..=range.start).next_back().is_some_and(|(_, end)| range.end <= *end)
     }
 
+    /// `range` is not empty.
+    pub(crate) fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.0.range(..range.end).next_back().is_some_and(|(_, end)| range.start < *end)
+    }
+
     pub fn insert(&mut self, Range { mut start, mut end }: Range<usize>) {
         while let Some((&other_start, &other_end)) = self.0.range(..=end).next_back().filter(|(_, to)| **to >= start) {
             (start, end) = (start.min(other_start), end.max(other_end));

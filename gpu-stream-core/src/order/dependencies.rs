@@ -1,6 +1,10 @@
 //! The order that one queue's operations must keep, found from their accesses. Each is a *step*, numbered from zero.
 
-use crate::base::{Access, Extent};
+use std::cell::OnceCell;
+
+use smallvec::SmallVec;
+
+use crate::base::{Access, Extent, RangeSet};
 
 /// An access is compared with at most this many earlier ones. Past that it follows them all, and takes their place.
 const MOST_COMPARED: usize = 1024;
@@ -36,6 +40,32 @@ impl Edges {
     pub(crate) fn add_step(&mut self, before: impl IntoIterator<Item = u32>) {
         self.before.extend(before);
         self.ends.push(self.before.len() as u32);
+    }
+}
+
+/// All that some steps may write. It is worked out when it is first needed.
+#[derive(Default)]
+pub(crate) struct WrittenBytes(OnceCell<RangeSet>);
+
+impl WrittenBytes {
+    /// Whether `new` has the conflicts of `old`, as far as that shows without finding them: the two may differ only in
+    /// reads of bytes that no step writes, such as the row of an embedding. Each call has an `old` with the same writes.
+    pub(crate) fn keeps_conflicts(&self, old: &[StepAccess], new: &[StepAccess]) -> bool {
+        let find_written = || {
+            let mut written = RangeSet::default();
+            old.iter().filter(|it| it.access != Access::Read).for_each(|it| written.insert(it.extent.hull()));
+            written
+        };
+        let is_unwritten = |it: &StepAccess| !self.0.get_or_init(find_written).overlaps(&it.extent.hull());
+        // Where a write has moved, this ends before the written bytes are worked out.
+        let mut moved_reads = SmallVec::<[_; 32]>::new();
+        for (old, new) in old.iter().zip(new).filter(|(old, new)| old != new) {
+            if [old.access, new.access] != [Access::Read; 2] {
+                return false;
+            }
+            moved_reads.extend([old, new]);
+        }
+        old.len() == new.len() && moved_reads.into_iter().all(is_unwritten)
     }
 }
 
@@ -183,6 +213,26 @@ pub(super) mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn accesses_that_are_said_to_keep_their_conflicts_have_the_same_edges() {
+        let (mut rng, mut found, mut kept) = (fastrand::Rng::with_seed(2), Dependencies::default(), 0);
+        for _ in 0..3000 {
+            let (old, other) = (random_accesses(&mut rng, 5), random_accesses(&mut rng, 5));
+            let mut new = old.clone();
+            if let (Some(changed), Some(other)) = (rng.choice(&mut new), other.first()) {
+                (changed.extent, changed.access) = (other.extent, other.access);
+            }
+            if WrittenBytes::default().keeps_conflicts(&old, &new) {
+                kept += usize::from(old != new);
+                found.find(5, &old);
+                let edges = found.edges().clone();
+                found.find(5, &new);
+                assert_eq!(*found.edges(), edges, "{old:?} and {new:?}");
+            }
+        }
+        assert!(kept > 30, "{kept}");
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod position;
 mod schedule;
 
 pub(crate) use clock::Clock;
-pub(crate) use dependencies::{Dependencies, Edges, StepAccess};
+pub(crate) use dependencies::{Dependencies, Edges, StepAccess, WrittenBytes};
 pub(crate) use frontier::{Frontier, HasFrontier};
 pub use hazards::Waits;
 pub(crate) use hazards::{Hazards, Producer, follow_producers, resolve};

@@ -18,7 +18,7 @@ use crate::{
         DeviceCore,
         graph::{Lanes, PatchableGraph, StepTracer},
     },
-    order::{Dependencies, Edges, Schedule},
+    order::{Dependencies, Edges, Schedule, WrittenBytes},
     traits::Stream,
 };
 
@@ -56,6 +56,8 @@ struct CachedShape<B: Backend> {
     /// The latest run, which is what the graph does now.
     stretch: Box<Stretch<B>>,
     edges: Edges,
+    /// By `stretch`.
+    written: WrittenBytes,
     graph: Option<PatchableGraph<B>>,
     branch_count: usize,
     /// How many steps were patched for the latest run.
@@ -158,7 +160,8 @@ impl<B: Backend> ShapeCache<B> {
             shape.stretch.hash == stretch.hash && shape.stretch.kinds == stretch.kinds && !stretch.is_uncacheable
         };
         if target.device.runs_batches_as_graphs() {
-            let has_same_edges = |shape: &CachedShape<B>| shape.stretch.accesses == stretch.accesses;
+            let has_same_edges =
+                |shape: &CachedShape<B>| shape.written.keeps_conflicts(&shape.stretch.accesses, &stretch.accesses);
             if let Some(index) = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && has_same_edges(shape)) {
                 return (Some(self.shapes.remove(index)), false);
             }
@@ -169,7 +172,8 @@ impl<B: Backend> ShapeCache<B> {
         self.dependencies.find(stretch.step_count(), &stretch.accesses);
         let edges = self.dependencies.edges();
         let index = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && shape.edges == *edges);
-        (index.map(|index| self.shapes.remove(index)), true)
+        // Its writes may have moved.
+        (index.map(|index| CachedShape { written: WrittenBytes::default(), ..self.shapes.remove(index) }), true)
     }
 
     fn find_edges(&mut self, stretch: &Stretch<B>, has_edges: &mut bool) {
@@ -204,6 +208,7 @@ impl<B: Backend> ShapeCache<B> {
         let mut shape = CachedShape {
             stretch: Box::new(Stretch::new(stretch.origin)),
             edges: edges.clone(),
+            written: WrittenBytes::default(),
             graph: None,
             branch_count: 0,
             patch_count: 0,
