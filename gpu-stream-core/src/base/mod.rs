@@ -48,7 +48,7 @@ pub use race::{Hazard, Race, RaceSide};
 pub use range_set::RangeSet;
 pub(crate) use recent::Recent;
 pub(crate) use rows::{Piece, Rows};
-pub(crate) use site::{BufferName, OpName, RecordedAccess, Site};
+pub(crate) use site::{BufferName, OpName, RecordedAccess, Replay, Site};
 pub use stream_options::{Priority, PriorityRange, StreamId, StreamKind, StreamOptions};
 pub(crate) use user_code::{Awaited, UserCode, contain_and_warn};
 pub use user_code::{as_kernel_body, contain, permit_blocking};

@@ -76,12 +76,12 @@ impl RaceSide {
         bytes: &mut Range<usize>,
         choose: impl for<'a> FnOnce(std::vec::IntoIter<RecordedRun<'a>>) -> Option<RecordedRun<'a>>,
     ) {
-        let OpName::Replay(recorded) = self.name.clone() else { return };
-        let alike = recorded.iter().filter(|it| it.buffer == buffer && it.access == self.access);
+        let OpName::Replay(replay) = self.name.clone() else { return };
+        let alike = replay.accesses.iter().filter(|it| it.buffer == buffer && it.access == self.access);
         let racing = alike.filter_map(|it| Some((it, it.extent.last_overlap(&bytes.clone().into())?)));
         if let Some((named, run)) = choose(racing.collect::<Vec<_>>().into_iter()) {
             self.replayed_at = Some(self.location);
-            (self.name, self.location, *bytes) = (named.name.clone(), named.location, run);
+            (self.name, self.location, *bytes) = (replay.name_of(&named.name).clone(), named.location, run);
         }
     }
 

@@ -9,10 +9,25 @@ use super::{Access, ElementType, Extent};
 pub(crate) enum OpName {
     /// One of the library's, such as `upload`.
     Builtin(&'static str),
-    /// A kernel's name, or a label.
+    /// The name of a kernel or of foreign work.
     Given(Arc<str>),
+    Label(Arc<str>),
     /// A graph's replay. Reports name the recorded operation that made the access instead.
-    Replay(Arc<[RecordedAccess]>),
+    Replay(Arc<Replay>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Replay {
+    pub(crate) accesses: Arc<[RecordedAccess]>,
+    /// That of the queue which replays.
+    pub(crate) label: Option<OpName>,
+}
+
+impl Replay {
+    /// The replay's label stands for an operation that was recorded with none.
+    pub(crate) fn name_of<'a>(&'a self, recorded: &'a OpName) -> &'a OpName {
+        self.label.as_ref().filter(|_| !matches!(recorded, OpName::Label(_))).unwrap_or(recorded)
+    }
 }
 
 /// An access of an operation in a graph.
@@ -30,7 +45,7 @@ impl OpName {
     pub(crate) fn as_str(&self) -> &str {
         match self {
             Self::Builtin(name) => name,
-            Self::Given(name) => name,
+            Self::Given(name) | Self::Label(name) => name,
             Self::Replay(_) => "replay",
         }
     }
@@ -39,8 +54,8 @@ impl OpName {
     #[inline]
     pub(crate) fn set(&mut self, name: &Self) {
         match (&*self, name) {
-            // Foreign work and labels bring a new copy of their name each time.
-            (Self::Given(old), Self::Given(new)) if Arc::ptr_eq(old, new) || old == new => {}
+            (Self::Given(old), Self::Given(new)) | (Self::Label(old), Self::Label(new))
+                if Arc::ptr_eq(old, new) || old == new => {}
             (Self::Replay(old), Self::Replay(new)) if Arc::ptr_eq(old, new) => {}
             _ => *self = name.clone(),
         }
@@ -50,7 +65,7 @@ impl OpName {
 impl fmt::Display for OpName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Given(name) => write!(f, "{name:?}"),
+            Self::Given(name) | Self::Label(name) => write!(f, "{name:?}"),
             _ => f.write_str(self.as_str()),
         }
     }

@@ -73,9 +73,11 @@ impl<B: Backend> Queue<B> {
     }
 
     /// The same queue, with its operations called `label` in race reports, traces and profilers.
+    ///
+    /// In a graph that it replays, those that were recorded with a label keep theirs.
     #[must_use]
     pub fn labelled(&self, label: &str) -> Self {
-        Self { label: Some(OpName::Given(label.into())), ..self.clone() }
+        Self { label: Some(OpName::Label(label.into())), ..self.clone() }
     }
 
     /// The stream itself. Work put on it directly is covered by later tokens and synchronizes, and orders nothing.

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     backend::{Backend, GraphNode, LaunchContext},
-    base::{Access, Extent, OpName, RangeSet, RecordedAccess, Result, Site, StreamId, StreamOptions, locks::Mutex},
+    base::{Access, Extent, OpName, RangeSet, RecordedAccess, Replay, Result, Site, StreamId, StreamOptions, locks::Mutex},
     order::{Edges, Schedule},
     traits::{EventKind, Stream},
 };
@@ -101,8 +101,8 @@ pub(crate) struct GraphCore<B: Backend> {
     replayed_on: Mutex<Option<StreamId>>,
     nodes: Vec<Node<B>>,
     footprints: Vec<Footprint<B>>,
-    /// What histories call a replay.
-    name: OpName,
+    /// What reports know of a replay that has no label.
+    unlabelled: Arc<Replay>,
     copied_bytes: usize,
     device: Arc<DeviceCore<B>>,
 }
@@ -137,15 +137,15 @@ impl<B: Backend> ReplayStreams<B> {
         &self,
         (backend, origin): (&B, &B::Stream),
         nodes: &[Node<B>],
-        mut tracer: Option<StepTracer<'_, B>>,
+        mut tracer: Option<(StepTracer<'_, B>, &Replay)>,
     ) -> Result<()> {
         self.lanes.run(origin, (&self.edges, &self.schedule), |step, stream| {
             let Some(operation) = &nodes[step].operation else { return Ok(()) };
             // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
             let submit = || unsafe { operation.command.run(backend, stream, operation.context()) };
-            let Some(tracer) = &mut tracer else { return submit() };
+            let Some((tracer, replay)) = &mut tracer else { return submit() };
             let (awaited, site) =
-                (nodes[step].waits.iter().copied(), Site { name: &operation.name, location: operation.location });
+                (nodes[step].waits.iter().copied(), Site { name: replay.name_of(&operation.name), location: operation.location });
             tracer.around(stream, (step, awaited), (&operation.queue, site), submit)
         })
     }
@@ -192,9 +192,10 @@ impl<B: Backend> GraphCore<B> {
     ) -> Result<Self> {
         let executable = Mutex::new(Executable::new(device, &queues, &nodes)?);
         let operations = nodes.iter().filter_map(|node| node.operation.as_ref());
-        let name = OpName::Replay(operations.flat_map(RecordedOperation::named_accesses).collect());
+        let accesses = operations.flat_map(RecordedOperation::named_accesses).collect();
+        let unlabelled = Arc::new(Replay { accesses, label: None });
         let (replayed_on, device) = (Mutex::default(), device.clone());
-        Ok(Self { executable, replayed_on, nodes, footprints, name, copied_bytes, device })
+        Ok(Self { executable, replayed_on, nodes, footprints, unlabelled, copied_bytes, device })
     }
 
     /// Submits the graph to `queue`, as one operation with all its accesses.
@@ -202,6 +203,10 @@ impl<B: Backend> GraphCore<B> {
         queue.device().owns(&self.device, "graph")?;
         let backend = &*self.device.backend;
         let accesses: SmallVec<[_; 16]> = self.footprints.iter().flat_map(Footprint::accesses).collect();
+        let replay = match site.name {
+            OpName::Label(_) => Arc::new(Replay { accesses: self.unlabelled.accesses.clone(), label: Some(site.name.clone()) }),
+            _ => self.unlabelled.clone(),
+        };
         // SAFETY: `submit_steps` gives the stream the accesses of all the footprints, and keeps their memory.
         let launch = |raw: &B::Stream, tracer: Option<StepTracer<'_, B>>| unsafe {
             let mut executable = self.executable.lock();
@@ -211,11 +216,11 @@ impl<B: Backend> GraphCore<B> {
                 Executable::Captured(captured) => backend.replay(raw, captured),
                 Executable::Resubmitted(streams) => {
                     raw.wait(&streams.replayed)?;
-                    streams.submit((backend, raw), &self.nodes, tracer).and(raw.record(&streams.replayed))
+                    streams.submit((backend, raw), &self.nodes, tracer.map(|tracer| (tracer, &*replay))).and(raw.record(&streams.replayed))
                 }
             })
         };
-        let operation = Operation { site: Site { name: &self.name, ..site }, accesses: &accesses };
+        let operation = Operation { site: Site { name: &OpName::Replay(replay.clone()), ..site }, accesses: &accesses };
         queue.within_budget(self.copied_bytes, WhenFull::Block, || Ok(((), queue.submit_steps(operation, launch)?)))
     }
 
