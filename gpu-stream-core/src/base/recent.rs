@@ -1,6 +1,6 @@
 //! A map that forgets what has not been used for long.
 
-use std::{borrow::Borrow, collections::HashMap, hash::Hash};
+use std::{collections::HashMap, hash::Hash};
 
 use foldhash::fast::FixedState;
 
@@ -9,7 +9,7 @@ pub(crate) struct Recent<K, V> {
     newer: HashMap<K, V, FixedState>,
     older: HashMap<K, V, FixedState>,
     /// The newer generation ages when it has this many entries.
-    generation_len: usize,
+    pub(crate) generation_len: usize,
 }
 
 impl<K: Hash + Eq, V: Clone> Recent<K, V> {
@@ -17,10 +17,7 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         Self { newer: HashMap::default(), older: HashMap::default(), generation_len }
     }
 
-    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
+    pub(crate) fn get(&mut self, key: &K) -> Option<V> {
         self.newer.get(key).cloned().or_else(|| {
             let (key, value) = self.older.remove_entry(key)?;
             self.insert(key, value.clone());
@@ -43,10 +40,6 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
     pub(crate) fn age(&mut self) {
         std::mem::swap(&mut self.newer, &mut self.older);
         self.newer.clear();
-    }
-
-    pub(crate) fn clear(&mut self) {
-        *self = Self::new(self.generation_len);
     }
 }
 

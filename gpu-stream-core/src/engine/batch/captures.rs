@@ -1,7 +1,7 @@
 //! Keyed foreign work: captured once, and not called again while its key and its arguments stay the same.
 
 use std::{
-    hash::{Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -12,8 +12,10 @@ use crate::{
     traits::Stream,
 };
 
-/// For each graph that a stream may keep, it keeps at least this many of the latest captures, and at most twice as many.
-const CAPTURES_PER_GRAPH: usize = 16;
+/// A stream keeps at least this many of the latest captures, and at most twice as many.
+const FEWEST_KEPT: usize = 1024;
+/// For each capture that had been forgotten it keeps one more, up to this many. Keys that never return add none.
+const MOST_KEPT: usize = 16_384;
 
 /// All the bytes that a value gives a hasher. They are compared in full, as a collision would run the wrong work.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -53,21 +55,43 @@ impl Hasher for ForeignKey {
     }
 }
 
+/// The latest values by key, in as much room as the keys that recur need.
+struct Known<V> {
+    values: Recent<ForeignKey, V>,
+    /// A few bits of each key so far, in a place that other bits choose. It is empty until the first.
+    fingerprints: Vec<u16>,
+}
+
+impl<V: Clone> Known<V> {
+    fn new() -> Self {
+        Self { values: Recent::new(FEWEST_KEPT), fingerprints: Vec::new() }
+    }
+
+    fn insert(&mut self, key: ForeignKey, value: V) {
+        self.fingerprints.resize(2 * MOST_KEPT, 0);
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&key);
+        let (place, fingerprint) = (hash as usize % (2 * MOST_KEPT), (hash >> 48) as u16 | 1);
+        if std::mem::replace(&mut self.fingerprints[place], fingerprint) == fingerprint {
+            self.values.generation_len = MOST_KEPT.min(self.values.generation_len + 1);
+        }
+        self.values.insert(key, value);
+    }
+}
+
 pub(crate) struct Captures<B: Backend> {
-    known: Mutex<Recent<ForeignKey, Arc<dyn CapturedWork<B>>>>,
+    known: Mutex<Known<Arc<dyn CapturedWork<B>>>>,
     /// Taken out while it is in use, as no lock of this kind may be held around the program's closure.
     stream: Mutex<Option<B::Stream>>,
     checks_keys: bool,
 }
 
 impl<B: Backend> Captures<B> {
-    pub(super) fn new(graphs: usize, checks_keys: bool) -> Self {
-        let kept = graphs.max(super::DEFAULT_GRAPHS).saturating_mul(CAPTURES_PER_GRAPH);
-        Self { known: Mutex::new(Recent::new(kept)), stream: Mutex::new(None), checks_keys }
+    pub(super) fn new(checks_keys: bool) -> Self {
+        Self { known: Mutex::new(Known::new()), stream: Mutex::new(None), checks_keys }
     }
 
     pub(super) fn clear(&self) {
-        self.known.lock().clear();
+        *self.known.lock() = Known::new();
     }
 
     /// The work with this key. If it is not known, it is what `submit` puts on a private stream like `origin`.
@@ -77,7 +101,7 @@ impl<B: Backend> Captures<B> {
         (name, key): (&str, ForeignKey),
         submit: &mut dyn FnMut(&B::Stream) -> Result<()>,
     ) -> Result<Arc<dyn CapturedWork<B>>> {
-        let known = self.known.lock().get(&key);
+        let known = self.known.lock().values.get(&key);
         if let Some(known) = known.clone().filter(|_| !self.checks_keys) {
             return Ok(known);
         }
@@ -98,5 +122,25 @@ impl<B: Backend> Captures<B> {
         };
         let difference = known.difference(&*captured)?;
         difference.map_or(Ok(known), |difference| Err(Error::IncompleteKey { name: name.to_owned(), difference }))
+    }
+}
+
+#[cfg(all(test, not(gpu_stream_loom)))]
+mod tests {
+    use super::*;
+
+    /// Uses each key, and gives how many were not known.
+    fn captures(known: &mut Known<()>, keys: std::ops::Range<usize>) -> usize {
+        let mut capture = |key| known.values.get(&key).is_none().then(|| known.insert(key, ()));
+        keys.filter_map(|key| capture(ForeignKey::new("work", key))).count()
+    }
+
+    #[test]
+    fn room_grows_for_keys_that_recur_and_not_for_others() {
+        let mut known = Known::new();
+        assert_eq!([(); 4].map(|()| captures(&mut known, 0..6400))[3], 0);
+        let mut known = Known::new();
+        captures(&mut known, 0..20_000);
+        assert!(known.values.generation_len < FEWEST_KEPT + 8);
     }
 }

@@ -83,7 +83,7 @@ impl<B: Backend> DeviceBatches<B> {
         let batches = Arc::new(StreamBatches {
             shapes: Mutex::new(ShapeCache::new(graphs)),
             graph_count: AtomicUsize::new(0),
-            captures: Captures::new(graphs, self.options.checks_foreign_keys),
+            captures: Captures::new(self.options.checks_foreign_keys),
             temporaries: Temporaries::new(bytes),
         });
         let mut streams = self.streams.lock();

@@ -20,7 +20,9 @@ use super::{
 };
 use crate::{
     backend::{Backend, GraphNode, LaunchContext},
-    base::{Access, Extent, OpName, RangeSet, RecordedAccess, Replay, Result, Site, StreamId, StreamOptions, locks::Mutex},
+    base::{
+        Access, Extent, OpName, RangeSet, RecordedAccess, Replay, Result, Site, StreamId, StreamOptions, locks::Mutex,
+    },
     order::{Edges, Schedule},
     traits::{EventKind, Stream},
 };
@@ -144,8 +146,10 @@ impl<B: Backend> ReplayStreams<B> {
             // SAFETY: the command was validated when it was recorded, and the recorded waits order it within the graph.
             let submit = || unsafe { operation.command.run(backend, stream, operation.context()) };
             let Some((tracer, replay)) = &mut tracer else { return submit() };
-            let (awaited, site) =
-                (nodes[step].waits.iter().copied(), Site { name: replay.name_of(&operation.name), location: operation.location });
+            let (awaited, site) = (
+                nodes[step].waits.iter().copied(),
+                Site { name: replay.name_of(&operation.name), location: operation.location },
+            );
             tracer.around(stream, (step, awaited), (&operation.queue, site), submit)
         })
     }
@@ -204,7 +208,9 @@ impl<B: Backend> GraphCore<B> {
         let backend = &*self.device.backend;
         let accesses: SmallVec<[_; 16]> = self.footprints.iter().flat_map(Footprint::accesses).collect();
         let replay = match site.name {
-            OpName::Label(_) => Arc::new(Replay { accesses: self.unlabelled.accesses.clone(), label: Some(site.name.clone()) }),
+            OpName::Label(_) => {
+                Arc::new(Replay { accesses: self.unlabelled.accesses.clone(), label: Some(site.name.clone()) })
+            }
             _ => self.unlabelled.clone(),
         };
         // SAFETY: `submit_steps` gives the stream the accesses of all the footprints, and keeps their memory.
@@ -216,7 +222,9 @@ impl<B: Backend> GraphCore<B> {
                 Executable::Captured(captured) => backend.replay(raw, captured),
                 Executable::Resubmitted(streams) => {
                     raw.wait(&streams.replayed)?;
-                    streams.submit((backend, raw), &self.nodes, tracer.map(|tracer| (tracer, &*replay))).and(raw.record(&streams.replayed))
+                    streams
+                        .submit((backend, raw), &self.nodes, tracer.map(|tracer| (tracer, &*replay)))
+                        .and(raw.record(&streams.replayed))
                 }
             })
         };
