@@ -369,6 +369,11 @@ unsafe impl Backend for Cpu {
         self.device.shut_gates.load(Ordering::SeqCst) > 0
     }
 
+    /// As on CUDA, so that the counters agree.
+    fn may_build_graphs(&self) -> bool {
+        !self.is_any_gate_shut()
+    }
+
     fn stepper(&self) -> Option<Arc<dyn Stepper>> {
         self.device.scheduler.stepper()
     }

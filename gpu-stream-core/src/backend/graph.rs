@@ -67,6 +67,9 @@ pub trait CapturedWork<B: Backend>: Any + Send + Sync {
     /// CUDA refuses a child graph that allocates, among others.
     fn can_be_child(&self) -> bool;
 
+    /// Whether it has run on its own before. The first time builds a graph, which may wait for all work on the device.
+    fn has_been_launched(&self) -> bool;
+
     /// Runs it on its own.
     ///
     /// # Safety

@@ -321,6 +321,12 @@ pub unsafe trait Backend: Send + Sync + Sized + 'static {
         false
     }
 
+    /// Whether a batch may become a graph now. Building one may wait for all work on the device, and so hang behind a gate.
+    #[doc(hidden)]
+    fn may_build_graphs(&self) -> bool {
+        !(self.has_patchable_graphs() && self.is_any_gate_shut())
+    }
+
     /// Captures what `submit`, which is foreign work, puts on `stream`, and runs none of it. The capture ends whatever happens.
     ///
     /// # Safety

@@ -57,6 +57,10 @@ impl CapturedWork<Cuda> for Captured {
         self.can_be_child
     }
 
+    fn has_been_launched(&self) -> bool {
+        self.lock().executable.is_some()
+    }
+
     unsafe fn launch(&self, stream: &CudaStream) -> Result<()> {
         let Graphs { template, executable } = &mut *self.lock();
         let executable = match executable {

@@ -14,7 +14,7 @@ use crate::{
 
 /// A stream keeps at least this many of the latest captures, and at most twice as many.
 const FEWEST_KEPT: usize = 1024;
-/// For each capture that had been forgotten it keeps one more, up to this many. Keys that never return add none.
+/// For each capture that had been forgotten it keeps two more, up to this many. Keys that never return add none.
 const MOST_KEPT: usize = 16_384;
 
 /// All the bytes that a value gives a hasher. They are compared in full, as a collision would run the wrong work.
@@ -72,7 +72,7 @@ impl<V: Clone> Known<V> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&key);
         let (place, fingerprint) = (hash as usize % (2 * MOST_KEPT), (hash >> 48) as u16 | 1);
         if std::mem::replace(&mut self.fingerprints[place], fingerprint) == fingerprint {
-            self.values.generation_len = MOST_KEPT.min(self.values.generation_len + 1);
+            self.values.generation_len = MOST_KEPT.min(self.values.generation_len + 2);
         }
         self.values.insert(key, value);
     }
@@ -92,6 +92,12 @@ impl<B: Backend> Captures<B> {
 
     pub(super) fn clear(&self) {
         *self.known.lock() = Known::new();
+    }
+
+    /// Whether the work with this key can run with no graph being built, should its stretch not be cached.
+    pub(crate) fn needs_no_build(&self, key: &ForeignKey) -> bool {
+        let known = self.known.lock().values.get(key);
+        known.is_some_and(|work| work.has_been_launched())
     }
 
     /// The work with this key. If it is not known, it is what `submit` puts on a private stream like `origin`.
@@ -141,6 +147,6 @@ mod tests {
         assert_eq!([(); 4].map(|()| captures(&mut known, 0..6400))[3], 0);
         let mut known = Known::new();
         captures(&mut known, 0..20_000);
-        assert!(known.values.generation_len < FEWEST_KEPT + 8);
+        assert!(known.values.generation_len < FEWEST_KEPT + 16);
     }
 }

@@ -116,7 +116,10 @@ impl<B: Backend> ShapeCache<B> {
         let mut shape = patched.or_else(|| {
             // A full stream would block in the driver, under the queue's lock. A graph takes one place there.
             let is_too_long = || target.device.runs_batches_as_graphs() && !(target.has_room)(step_count);
-            let may_build = step_count > 0 && self.most_shapes > 0 && !stretch.is_uncacheable;
+            let may_build = step_count > 0
+                && self.most_shapes > 0
+                && !stretch.is_uncacheable
+                && target.device.backend.may_build_graphs();
             let builds = may_build && (is_known || (has_edges && self.has_seen(&stretch)) || is_too_long());
             builds.then(|| self.find_edges(&stretch, &mut has_edges))?;
             // SAFETY: the caller's duty.

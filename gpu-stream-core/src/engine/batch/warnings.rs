@@ -111,6 +111,10 @@ impl MissStreaks {
         if streak.len == LONG_STREAK - 1 {
             (streak.kinds, streak.edges) = (stretch.kinds.clone(), edges.clone());
         } else if streak.len == LONG_STREAK {
+            if stretch.kinds == streak.kinds && *edges == streak.edges {
+                let problem = "begins a shape that repeats and is not cached: no graph is built while a gate is shut or a host step is pending";
+                return warnings.warn(stretch.origin.batch, stretch.steps()[0].site().into(), problem);
+            }
             let equal_kinds = stretch.kinds.iter().zip(&streak.kinds).take_while(|(new, old)| new == old).count();
             let begun = stretch.kinds.iter().take(equal_kinds + 1).filter(|kind| kind.begins_step()).count();
             let is_alike =

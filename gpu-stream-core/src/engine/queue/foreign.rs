@@ -20,14 +20,17 @@ impl<B: Backend> QueueCore<B> {
     ) -> Result<()> {
         let (device, Operation { site, accesses }) = (&*self.device, operation);
         let mut call = |raw: &B::Stream| device.backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw)));
-        let Some(key) = self.key_in_batch(&operation, key).filter(|_| device.backend.has_patchable_graphs()) else {
+        let key = self.key_in_batch(&operation, key).filter(|_| device.backend.has_patchable_graphs());
+        let can_defer =
+            |key: &_| device.backend.may_build_graphs() || self.stream_batches().captures.needs_no_build(key);
+        let Some(key) = key.map(|key| key.with_arguments(words, accesses)).filter(can_defer) else {
             let run = |raw: &B::Stream| {
                 device.backend.note_writes(raw, accesses.iter().map(BufferAccess::in_memory))?;
                 call(raw)
             };
             return self.submit(operation, run).map(drop);
         };
-        let key = (site.name.as_str(), key.with_arguments(words, accesses));
+        let key = (site.name.as_str(), key);
         let deferred = self.defer(&operation, |stretch| {
             let work = contain(|| self.stream_batches().captures.get((device, &self.stream.raw), key, &mut call))??;
             if let Some(batch) = self.batch_location().filter(|_| !work.can_be_child()) {
