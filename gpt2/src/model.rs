@@ -39,7 +39,7 @@ impl<B: Backend> Model<B> {
 
         // These two ranges and `position` are all that changes from one token to the next. A batch patches them.
         let row = |index: usize| index * config.n_embd..(index + 1) * config.n_embd;
-        let of_token = weights.of_tokens.slice(row(token as usize))?;
+        let of_token = weights.of_tokens.values.slice(row(token as usize))?;
         let of_position = weights.of_positions.slice(row(*position))?;
         let Norm { gain, shift } = &weights.first_norm;
         let arguments = (of_token, of_position, gain, shift, &mut *hidden, &mut *normed, width, epsilon);

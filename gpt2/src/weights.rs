@@ -2,7 +2,10 @@
 
 use gpu_stream::prelude::*;
 
-use crate::{Config, Result};
+use crate::{
+    Config, Result,
+    product::{Layout, Matrix},
+};
 
 /// Where weights come from.
 pub trait Tensors {
@@ -11,12 +14,12 @@ pub trait Tensors {
 }
 
 pub struct Weights<B: Backend> {
-    pub of_tokens: Buffer<B, f32>,
+    pub of_tokens: Matrix<B>,
     pub of_positions: Buffer<B, f32>,
     pub first_norm: Norm<B>,
     pub layers: Vec<Layer<B>>,
     /// Most models use the tokens' embeddings for it.
-    own_head: Option<Buffer<B, f32>>,
+    own_head: Option<Matrix<B>>,
 }
 
 pub struct Layer<B: Backend> {
@@ -31,8 +34,7 @@ pub struct Layer<B: Backend> {
 }
 
 pub struct Linear<B: Backend> {
-    /// A row for each output.
-    pub matrix: Buffer<B, f32>,
+    pub matrix: Matrix<B>,
     pub bias: Buffer<B, f32>,
 }
 
@@ -49,24 +51,32 @@ impl<B: Backend> Weights<B> {
             let part = |part| upload(&format!("{name}.{part}"), &[width]);
             Result::Ok(Norm { gain: part("weight")?, shift: part("bias")? })
         };
-        let linear = |name: &str, inputs, outputs| {
+        let linear = |name: &str, inputs, outputs, layout| {
             let weight = format!("{name}.weight");
-            let matrix = queue.upload(&transpose(&tensors.read(&weight, &[inputs, outputs])?, outputs))?.named(weight);
+            let saved = tensors.read(&weight, &[inputs, outputs])?;
+            let values = match layout {
+                Layout::RowForEachInput => saved,
+                Layout::RowForEachOutput => transpose(&saved, outputs),
+            };
+            let matrix = Matrix { values: queue.upload(&values)?.named(weight), layout };
             Result::Ok(Linear { matrix, bias: upload(&format!("{name}.bias"), &[outputs])? })
         };
+        // Each has the layout that suits cuBLAS at a width of 768, as measured on an H200.
         let layer = |index: usize| {
             let next_norm = if index + 1 < config.n_layer { &format!("h.{}.ln_1", index + 1) } else { "ln_f" };
             Ok(Layer {
-                qkv: linear(&format!("h.{index}.attn.c_attn"), width, 3 * width)?,
+                qkv: linear(&format!("h.{index}.attn.c_attn"), width, 3 * width, Layout::RowForEachInput)?,
                 attention_scale: config.attention_scale(index),
-                attention_out: linear(&format!("h.{index}.attn.c_proj"), width, width)?,
+                attention_out: linear(&format!("h.{index}.attn.c_proj"), width, width, Layout::RowForEachOutput)?,
                 middle_norm: norm(&format!("h.{index}.ln_2"))?,
-                up: linear(&format!("h.{index}.mlp.c_fc"), width, inner)?,
-                down: linear(&format!("h.{index}.mlp.c_proj"), inner, width)?,
+                up: linear(&format!("h.{index}.mlp.c_fc"), width, inner, Layout::RowForEachOutput)?,
+                down: linear(&format!("h.{index}.mlp.c_proj"), inner, width, Layout::RowForEachOutput)?,
                 next_norm: norm(next_norm)?,
             })
         };
-        let for_each_token = |name| upload(name, &[config.vocab_size, width]);
+        let for_each_token = |name| {
+            Result::Ok(Matrix { values: upload(name, &[config.vocab_size, width])?, layout: Layout::RowForEachOutput })
+        };
         Ok(Self {
             of_tokens: for_each_token("wte.weight")?,
             of_positions: upload("wpe.weight", &[config.n_positions, width])?,
@@ -77,12 +87,11 @@ impl<B: Backend> Weights<B> {
     }
 
     /// The matrix that gives the logits.
-    pub fn head(&self) -> &Buffer<B, f32> {
+    pub fn head(&self) -> &Matrix<B> {
         self.own_head.as_ref().unwrap_or(&self.of_tokens)
     }
 }
 
-/// A checkpoint's layers have a column for each output, but its head has a row. With rows for all, one product serves.
 fn transpose(matrix: &[f32], columns: usize) -> Vec<f32> {
     let matrix = ndarray::ArrayView2::from_shape((matrix.len() / columns, columns), matrix).expect("it has whole rows");
     matrix.t().as_standard_layout().into_owned().into_raw_vec_and_offset().0

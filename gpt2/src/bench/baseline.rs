@@ -16,7 +16,7 @@ use gpu_stream_cuda::Cuda;
 use crate::{
     Config, Model,
     kernels::{Chunk, PTX, argmax_grid, attend_grid, norm_grid},
-    product::{WORKSPACE_BYTES, gemv, new_handle, set_workspace},
+    product::{Matrix, WORKSPACE_BYTES, gemv, new_handle, set_workspace},
     weights::{Linear, Norm},
 };
 
@@ -81,8 +81,8 @@ impl Request {
 }
 
 impl<'a> Baseline<'a> {
-    pub fn new(model: &'a Model<Cuda>, requests: usize, capacity: usize) -> Result<Self> {
-        let context = CudaContext::new(0)?;
+    pub fn new(ordinal: usize, model: &'a Model<Cuda>, requests: usize, capacity: usize) -> Result<Self> {
+        let context = CudaContext::new(ordinal)?;
         // SAFETY: each slice of this handle is used on one stream.
         unsafe { context.disable_event_tracking() };
         let module = context.load_module(Ptx::from_src(PTX))?;
@@ -142,9 +142,9 @@ impl<'a> Baseline<'a> {
                 unsafe { request.stream.launch_builder(&self.$kernel)$(.arg(&$argument))*.launch(configure($grid)) }
             };
         }
-        let multiply = |matrix: &Buffer<Cuda, f32>, outputs: usize, input, output| {
+        let multiply = |Matrix { values, layout }: &Matrix<Cuda>, outputs: usize, input, output| {
             // SAFETY: as for the launches.
-            unsafe { gemv(&request.blas, [outputs, matrix.len() / outputs], at(matrix), input, output) }
+            unsafe { gemv(&request.blas, (*layout, outputs, values.len() / outputs), at(values), input, output) }
         };
         let linear =
             |Linear { matrix, bias }: &Linear<Cuda>, input, output| multiply(matrix, bias.len(), input, output);
@@ -152,7 +152,7 @@ impl<'a> Baseline<'a> {
             launch!(add_norm, norm_grid(width), update, at(bias), at(gain), at(shift), hidden, normed, width, epsilon)
         };
 
-        let (of_token, of_position) = (row(&weights.of_tokens, token), row(&weights.of_positions, position));
+        let (of_token, of_position) = (row(&weights.of_tokens.values, token), row(&weights.of_positions, position));
         let (gain, shift) = (at(&weights.first_norm.gain), at(&weights.first_norm.shift));
         launch!(embed_norm, norm_grid(width), of_token, of_position, gain, shift, hidden, normed, width, epsilon)?;
         let (position, grid) = (position as u32, attend_grid(config.n_head as u32, self.capacity as u32));

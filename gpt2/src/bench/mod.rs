@@ -32,7 +32,8 @@ pub fn run(device: &Device<Cuda>) -> Result<Vec<Row>> {
 fn measure(model: &Model<Cuda>, queue: &Queue<Cuda>, (requests, must, aim): (usize, f64, f64)) -> Result<Row> {
     let prompts: Vec<_> = (0..requests as u32).map(|token| vec![token]).collect();
     let mut ours = Generation::new(model, queue, &prompts, STEPS)?;
-    let baseline = Baseline::new(model, requests, 1 + STEPS).map_err(Error::other)?;
+    let ordinal = queue.device().backend().context().ordinal();
+    let baseline = Baseline::new(ordinal, model, requests, 1 + STEPS).map_err(Error::other)?;
 
     // The sides take turns to go first.
     let mut round = |index: usize| {

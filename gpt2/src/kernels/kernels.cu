@@ -5,6 +5,7 @@ constexpr unsigned WARP = 32;
 // `mod.rs` has these too.
 constexpr unsigned NORM_ITEMS = 4;
 constexpr unsigned ATTEND_THREADS = 256;
+constexpr unsigned ARGMAX_THREADS = 1024;
 constexpr unsigned NO_TOKEN = ~0u;
 
 // Combines the values of a block of whole warps, and gives each thread the result.
@@ -105,6 +106,8 @@ struct alignas(16) Chunk {
     __device__ void set(unsigned at, float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(halves[at]) : "f"(value)); }
 };
 
+__device__ inline void prefetch(const Chunk* chunk) { asm volatile("prefetch.global.L2 [%0];" : : "l"(chunk)); }
+
 // One block for each head. It appends this position's key and value to the cache, and attends to all positions so far.
 // The cache is laid out as [position][head][chunk], and a head's last chunk is padded with zeros.
 extern "C" __global__ void __launch_bounds__(ATTEND_THREADS)
@@ -116,6 +119,11 @@ extern "C" __global__ void __launch_bounds__(ATTEND_THREADS)
     unsigned width = heads * head_size, element = blockIdx.x * head_size + thread;
     auto row = [&](unsigned position) { return ((size_t)position * heads + blockIdx.x) * chunks; };
 
+    // The weights have pushed the keys and values out of L2 since the last step.
+    for (unsigned past = thread; past < position; past += ATTEND_THREADS) {
+        prefetch(&keys[row(past)]);
+        prefetch(&values[row(past)]);
+    }
     if (thread < chunks * 8) {
         auto biased = [&](unsigned at) { return thread < head_size ? qkv[at] + bias[at] : 0; };
         float q = biased(element), k = biased(width + element), v = biased(2 * width + element);
@@ -164,13 +172,19 @@ extern "C" __global__ void __launch_bounds__(ATTEND_THREADS)
 }
 
 // In one block: the first token with the highest logit, or `NO_TOKEN` if none is a number.
-extern "C" __global__ void __launch_bounds__(1024) argmax(const float* logits, size_t len, unsigned* token) {
-    float best = lowest();
+extern "C" __global__ void __launch_bounds__(ARGMAX_THREADS) argmax(const float* logits, size_t len, unsigned* token) {
+    // A thread loads this many logits before it compares any, so that it does not wait for each in turn.
+    constexpr unsigned ITEMS = 32;
+    float best = lowest(), loaded[ITEMS];
     unsigned best_at = NO_TOKEN;
-#pragma unroll 16
-    for (unsigned at = threadIdx.x; at < (unsigned)len; at += blockDim.x) {
-        float logit = logits[at];
-        if (logit > best) best = logit, best_at = at;
+    for (unsigned start = threadIdx.x; start < (unsigned)len; start += ITEMS * ARGMAX_THREADS) {
+        auto at = [=](unsigned item) { return start + item * ARGMAX_THREADS; };
+        for (unsigned item = 0; item < ITEMS; item++) {
+            loaded[item] = at(item) < (unsigned)len ? logits[at(item)] : lowest();
+        }
+        for (unsigned item = 0; item < ITEMS; item++) {
+            if (loaded[item] > best) best = loaded[item], best_at = at(item);
+        }
     }
     unsigned candidate = best == block_max(best) ? best_at : NO_TOKEN;
     unsigned first = reduce(candidate, NO_TOKEN, [](unsigned a, unsigned b) { return min(a, b); });

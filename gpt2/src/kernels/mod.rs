@@ -10,6 +10,7 @@ const WARP: u32 = 32;
 const MOST_THREADS: u32 = 1024;
 const NORM_ITEMS: u32 = 4;
 const ATTEND_THREADS: u32 = 256;
+const ARGMAX_THREADS: u32 = 1024;
 /// What `argmax` gives if no logit is a number.
 pub const NO_TOKEN: u32 = u32::MAX;
 
@@ -58,7 +59,7 @@ pub fn attend_grid(heads: u32, capacity: u32) -> Grid {
 }
 
 pub fn argmax_grid() -> Grid {
-    Grid::new([1; 3], [MOST_THREADS, 1, 1])
+    Grid::new([1; 3], [ARGMAX_THREADS, 1, 1])
 }
 
 fn norm(entry: &str) -> KernelDef<Norm> {
@@ -99,5 +100,7 @@ fn bias_gelu() -> KernelDef<BiasGelu> {
 fn argmax() -> KernelDef<Argmax> {
     // SAFETY: the parameters match, and the one block reads the logits and writes one token.
     unsafe { KernelDef::<Argmax>::from_gpu(GpuCode::ptx(PTX), "argmax") }
-        .check("there is one token, and one block", |grid, (_, token)| token == 1 && *grid == argmax_grid())
+        .check("the logits can be counted in 31 bits, and there is one token and one block", |grid, (logits, token)| {
+            logits < 1 << 31 && token == 1 && *grid == argmax_grid()
+        })
 }

@@ -126,14 +126,15 @@ fn requests_are_independent_under_seeds() {
 
 #[test]
 fn of_equal_logits_the_first_is_chosen() {
-    let mut tiny = Tiny::with(json!({"vocab_size": 1100, "tie_word_embeddings": false}));
+    // More logits than the block loads at once.
+    let mut tiny = Tiny::with(json!({"vocab_size": 34_000, "tie_word_embeddings": false}));
     // Each logit is then the sum of its row of the head.
     tiny.values("ln_f.weight").fill(0.0);
     tiny.values("ln_f.bias").fill(1.0);
-    for token in [70, 900, 1024 + 5, 1024 + 70] {
-        tiny.values("lm_head.weight")[token * 24..][..24].fill(1.0);
+    for (best, first) in [(&[33_999, 33_000][..], 33_000), (&[70, 900, 1024 + 5, 1024 + 70], 70)] {
+        best.iter().for_each(|token| tiny.values("lm_head.weight")[token * 24..][..24].fill(1.0));
+        assert_eq!(generate(&Device::<Cpu>::open(0).unwrap(), &tiny, &[vec![1]], 1), [[1, first]]);
     }
-    assert_eq!(generate(&Device::<Cpu>::open(0).unwrap(), &tiny, &[vec![1]], 1), [[1, 70]]);
 }
 
 #[test]
