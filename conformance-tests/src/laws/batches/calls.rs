@@ -363,9 +363,10 @@ fn b1_an_upload_takes_its_values_at_the_call<B: Backend>(rig: &Rig<B>) -> Verdic
     const ROUNDS: u32 = 3 * RUNS;
     let (queue, [mut x]) = (rig.queue("compute")?, ready(rig)?);
     let mut rows = queue.zeros::<u32>(4 * ROUNDS as usize)?;
-    // No run starts until all are submitted, so none may share its staging memory with another.
-    let gate = rig.hold(&queue)?;
-    for (run, mut row) in (0..ROUNDS).zip(rows.view_mut().chunks(4)?) {
+    // The held runs are all submitted before one starts, so none may share its staging memory with another.
+    let mut gates = Vec::new();
+    for (run, mut row) in (1..).zip(rows.view_mut().chunks(4)?) {
+        gates.extend((run > BUILDING_RUN).then(|| rig.hold(&queue)).transpose()?);
         queue.batch(|queue| {
             let mut values = [run; 4];
             queue.upload_into(&values, &mut x)?;
@@ -376,8 +377,8 @@ fn b1_an_upload_takes_its_values_at_the_call<B: Backend>(rig: &Rig<B>) -> Verdic
             rig.kernels.add(queue, &new, row)
         })?;
     }
-    gate.open();
-    assert_eq!(fetch(&queue, &rows)?, (0..ROUNDS).flat_map(|run| [1001 * run; 4]).collect::<Vec<_>>());
+    drop(gates);
+    assert_eq!(fetch(&queue, &rows)?, (1..=ROUNDS).flat_map(|run| [1001 * run; 4]).collect::<Vec<_>>());
     assert_cached(rig);
     Ok(())
 }
@@ -416,13 +417,10 @@ fn b1_a_batch_of_thousands_of_operations_is_submitted_in_stretches<B: Backend>(r
 fn b1_a_fault_inside_a_batch_reaches_everyone<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([queue, reader], [mut x]) = (rig.queues(["doomed", "reader"])?, ready(rig)?);
     let gate = rig.hold(&queue)?;
-    // It is a cached shape that traps.
-    for run in 1..=RUNS {
-        queue.batch(|queue| {
-            set(rig, queue, &mut x, run)?;
-            queue.launch(&rig.kernels.trap, Grid::new([1; 3], [1; 3]), ())
-        })?;
-    }
+    queue.batch(|queue| {
+        set(rig, queue, &mut x, 7)?;
+        queue.launch(&rig.kernels.trap, Grid::new([1; 3], [1; 3]), ())
+    })?;
     let (token, download) = (queue.token()?, reader.download(&x)?);
     gate.open();
     assert_err!(token.synchronize(), Error::Fault { .. });

@@ -21,6 +21,8 @@ register! {
     b3_the_legacy_order_holds_for_pending_work [strict];
     b3_a_synchronize_of_the_legacy_queue_covers_pending_work [strict];
     b3_an_allocation_over_the_cap_does_not_wait_for_the_closure;
+    b3_no_batch_waits_behind_another_queues_gate;
+    b3_no_batch_waits_behind_another_queues_host_step [unseeded];
     b3_nested_batches_of_two_queues_may_need_each_other;
     b3_two_threads_batches_may_need_each_other_at_once;
     b3_two_threads_may_batch_one_queue;
@@ -57,13 +59,13 @@ fn b3_another_queue_reads_what_is_pending<B: Backend>(rig: &Rig<B>) -> Verdict {
 fn b3_another_queue_overwrites_what_pending_work_reads<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([queue, writer], [mut x, mut y]) = (rig.queues(["compute", "writer"])?, ready(rig)?);
     for run in 1..=RUNS {
-        let gate = rig.hold(&queue)?;
+        let gate = hold_in_run(rig, &queue, run)?;
         queue.batch(|queue| {
             set(rig, queue, &mut y, 100)?;
             rig.kernels.add(queue, &x, &mut y)?;
             writer.fill(&mut x, run)?;
-            assert!(rig.is_stalled(&writer)?);
-            gate.open();
+            assert!(gate.is_none() || rig.is_stalled(&writer)?);
+            drop(gate);
             writer.synchronize()
         })?;
         assert_eq!(fetch(&queue, &y)?, [100 + run - 1; 4]);
@@ -197,7 +199,7 @@ fn b3_the_legacy_order_holds_for_pending_work<B: Backend>(rig: &Rig<B>) -> Verdi
     let ([legacy, blocking], [mut x, mut y, mut z]) = (legacy_and_blocking(rig)?, ready(rig)?);
     for (batched, other) in [(&legacy, &blocking), (&blocking, &legacy)] {
         for run in 1..=2 * RUNS {
-            let gate = rig.hold(batched)?;
+            let gate = hold_in_run(rig, batched, run)?;
             batched.batch(|queue| {
                 set(rig, queue, &mut x, run)?;
                 let mut pass_on = |other: &Queue<B>| other.copy(&x, &mut y).and_then(|()| bump(rig, other, &y, 100));
@@ -206,7 +208,7 @@ fn b3_the_legacy_order_holds_for_pending_work<B: Backend>(rig: &Rig<B>) -> Verdi
                 queue.copy(&y, &mut z)
             })?;
             rig.settle()?;
-            gate.open();
+            drop(gate);
             assert_eq!(fetch(other, &z)?, [run + 100; 4]);
         }
     }
@@ -246,6 +248,32 @@ fn b3_an_allocation_over_the_cap_does_not_wait_for_the_closure<B: Backend>(rig: 
     })?;
     assert_eq!(fetch(&queue, &sum)?, [6; 4]);
     Ok(())
+}
+
+/// Runs many wide shapes three times each. A CUDA driver that built graphs for them would wait for all other work.
+fn run_many_wide_shapes<B: Backend>(rig: &Rig<B>, queue: &Queue<B>) -> Verdict {
+    const SHAPES: u32 = 24;
+    let rows = queue.zeros::<u32>(16)?;
+    for length in (1..=SHAPES).flat_map(|length| [length; 3]) {
+        queue.batch(|queue| {
+            rows.view().chunks(1)?.try_for_each(|row| bump(rig, queue, row, 1))?;
+            (0..length).try_for_each(|_| bump(rig, queue, rows.slice(..1)?, 0))
+        })?;
+    }
+    assert_eq!(fetch(queue, &rows)?, [3 * SHAPES; 16]);
+    Ok(())
+}
+
+fn b3_no_batch_waits_behind_another_queues_gate<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let [stalled, queue] = rig.queues(["stalled", "compute"])?;
+    let _gate = rig.hold(&stalled)?;
+    run_many_wide_shapes(rig, &queue)
+}
+
+fn b3_no_batch_waits_behind_another_queues_host_step<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let ([stalled, queue], (_release, released)) = (rig.queues(["stalled", "compute"])?, mpsc::channel::<()>());
+    stalled.host_step(move || released.recv().or(Ok(())))?;
+    run_many_wide_shapes(rig, &queue)
 }
 
 fn b3_nested_batches_of_two_queues_may_need_each_other<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -73,12 +73,12 @@ fn b1_keyed_work_is_ordered_like_a_kernel<B: Backend>(rig: &Rig<B>) -> Verdict {
     let (theirs, [before, queue, after]) = (Theirs::new(rig), rig.queues(["before", "compute", "after"])?);
     let [mut x, mut y] = ready(rig)?;
     for run in 1..=RUNS {
-        let gate = rig.hold(&before)?;
+        let gate = hold_in_run(rig, &before, run)?;
         before.fill(&mut x, run)?;
         queue.batch(|queue| theirs.copy(queue, &x, (&mut y, Place::Device), 4))?;
         let download = after.download(&y)?;
-        assert!(rig.is_stalled(&after)?);
-        gate.open();
+        assert!(gate.is_none() || rig.is_stalled(&after)?);
+        drop(gate);
         assert_eq!(download.synchronize()?, [run; 4]);
     }
     Ok(())

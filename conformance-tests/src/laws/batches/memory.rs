@@ -60,7 +60,7 @@ fn settled<B: Backend>(rig: &Rig<B>) -> Result<Counters> {
 fn b4_a_buffer_may_be_dropped_while_its_work_is_pending<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([queue, other], [mut sum]) = (rig.queues(["compute", "other"])?, ready(rig)?);
     for run in 1..=RUNS {
-        let (older, gate) = (other.upload(&[run; 4])?, rig.hold(&queue)?);
+        let (older, gate) = (other.upload(&[run; 4])?, hold_in_run(rig, &queue, run)?);
         let newer = queue.batch(|queue| {
             let inner = queue.upload(&[100; 4])?;
             queue.copy(&older, &mut sum)?;
@@ -70,7 +70,7 @@ fn b4_a_buffer_may_be_dropped_while_its_work_is_pending<B: Backend>(rig: &Rig<B>
             Ok([other.upload(&[9_u32; 4])?, queue.upload(&[9; 4])?])
         })?;
         other.synchronize()?;
-        gate.open();
+        drop(gate);
         assert_eq!(
             [fetch(&queue, &sum)?, fetch(&queue, &newer[0])?, fetch(&queue, &newer[1])?],
             [[run + 100; 4], [9; 4], [9; 4]]
@@ -120,12 +120,12 @@ fn b4_a_returned_buffer_counts_as_written_by_its_queue<B: Backend>(rig: &Rig<B>)
 fn b4_temporaries_get_the_same_addresses_from_the_second_run_on<B: Backend>(rig: &Rig<B>) -> Verdict {
     for runs_ahead in [false, true] {
         let (queue, [mut sum]) = (rig.queue("compute")?, ready(rig)?);
-        let gate = runs_ahead.then(|| rig.hold(&queue)).transpose()?;
         let mut run = || {
             let addresses = queue.batch(|queue| chain(rig, queue, 5, &mut sum))?;
             if runs_ahead { Ok(()) } else { queue.synchronize() }.map(|()| addresses)
         };
         let (_, second) = (run()?, run()?);
+        let gate = runs_ahead.then(|| rig.hold(&queue)).transpose()?;
         (0..2).try_for_each(|_| run().map(|addresses| assert_eq!(addresses, second)))?;
         let warm = rig.counters();
         (0..4).try_for_each(|_| run().map(|addresses| assert_eq!(addresses, second)))?;
@@ -297,8 +297,12 @@ fn b4_cached_graphs_keep_to_their_cap_and_the_oldest_goes<B: Backend>(rig: &Rig<
 fn b4_a_graph_may_leave_the_cache_while_it_runs<B: Backend>(rig: &Rig<B>) -> Verdict {
     let rig = &rig.another(0, DeviceOptions::default().batch_graphs(1))?;
     let (queue, [mut x]) = (rig.queue("compute")?, ready(rig)?);
-    let (ones, gate) = (queue.upload(&[1; 4])?, rig.hold(&queue)?);
-    (0..12).try_for_each(|run| numbered_shape(rig, &queue, run / 3, (&ones, &mut x)))?;
+    let ones = queue.upload(&[1; 4])?;
+    // A long kernel keeps each graph queued while the next is built, as a gate cannot.
+    rig.kernels.delay(&queue, 50_000)?;
+    (0..11).try_for_each(|run| numbered_shape(rig, &queue, run / 3, (&ones, &mut x)))?;
+    let gate = rig.hold(&queue)?;
+    numbered_shape(rig, &queue, 3, (&ones, &mut x))?;
     drop(queue);
     gate.open();
     assert_eq!(fetch(&rig.queue("reader")?, &x)?, [8 * 12; 4]);
@@ -361,12 +365,13 @@ fn b4_trim_empties_the_caches<B: Backend>(rig: &Rig<B>) -> Verdict {
 fn b4_a_dropped_queue_takes_its_caches_along<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([mut sum], before) = (ready(rig)?, settled(rig)?);
     let queue = rig.queue("request")?;
+    warm_up(rig, &queue, &mut sum)?;
     let gate = rig.hold(&queue)?;
     warm_up(rig, &queue, &mut sum)?;
     drop(queue);
     gate.open();
     let after = settled(rig)?;
     assert_eq!((kept(after), after.device_bytes, after.queues), ([0; 2], before.device_bytes, before.queues));
-    assert_eq!(fetch(&rig.queue("reader")?, &sum)?, [3 * RUNS; 4]);
+    assert_eq!(fetch(&rig.queue("reader")?, &sum)?, [6 * RUNS; 4]);
     Ok(())
 }

@@ -62,8 +62,8 @@ fn b2_raw_work_before_and_after_a_batch_keeps_its_place<B: Backend>(rig: &Rig<B>
     let (queue, [x, y], backend) = (rig.queue("exposed")?, ready(rig)?, rig.backend());
     let region = |buffer: &Buffer<B, u32>| Region { owner: backend, place: Place::Device, address: buffer.address() };
     for run in 1..=RUNS {
-        let (raw, gate) = (queue.raw()?, backend.gate()?);
-        backend.hold(raw, &gate)?;
+        let (raw, gate) = (queue.raw()?, (run != BUILDING_RUN).then(|| backend.gate()).transpose()?);
+        gate.iter().try_for_each(|gate| backend.hold(raw, gate))?;
         // SAFETY: `x` has four elements, and only this stream uses it.
         unsafe { backend.fill(raw, x.address(), Word::U32(run), 4) }?;
         queue.batch(|queue| x.view().chunks(1)?.try_for_each(|element| bump(rig, queue, element, 100)))?;
@@ -79,6 +79,7 @@ fn b2_raw_work_before_and_after_a_batch_keeps_its_place<B: Backend>(rig: &Rig<B>
 
 fn b2_a_call_that_submits_keeps_its_place<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([queue, early, late], [mut x, mut y]) = (rig.queues(["compute", "early", "late"])?, ready(rig)?);
+    (0..BUILDING_RUN).try_for_each(|_| queue.batch(|queue| set(rig, queue, &mut x, 100)))?;
     for run in 1..=RUNS {
         let gate = queue.batch(|queue| {
             set(rig, queue, &mut x, run)?;
@@ -98,7 +99,7 @@ fn b2_a_call_that_submits_keeps_its_place<B: Backend>(rig: &Rig<B>) -> Verdict {
 fn b1_o2_each_run_of_a_shape_gets_the_waits_that_it_needs<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([producer, queue], [mut x, mut y, mut unrelated]) = (rig.queues(["producer", "compute"])?, ready(rig)?);
     for run in 1..=2 * RUNS {
-        let (conflicts, before, gate) = (run % 2 == 0, rig.counters().waits_added, rig.hold(&producer)?);
+        let (conflicts, before, gate) = (run % 2 == 1, rig.counters().waits_added, hold_in_run(rig, &producer, run)?);
         producer.fill(if conflicts { &mut x } else { &mut unrelated }, run)?;
         queue.batch(|queue| {
             set(rig, queue, &mut y, 100)?;
@@ -107,9 +108,9 @@ fn b1_o2_each_run_of_a_shape_gets_the_waits_that_it_needs<B: Backend>(rig: &Rig<
         assert_eq!(rig.counters().waits_added - before, u64::from(conflicts));
         if conflicts {
             assert!(rig.is_stalled(&queue)?);
-            gate.open();
+            drop(gate);
         }
-        assert_eq!(fetch(&queue, &y)?, [100 + run / 2 * 2; 4]);
+        assert_eq!(fetch(&queue, &y)?, [100 + run - u32::from(!conflicts); 4]);
     }
     assert_cached(rig);
     Ok(())
@@ -117,6 +118,7 @@ fn b1_o2_each_run_of_a_shape_gets_the_waits_that_it_needs<B: Backend>(rig: &Rig<
 
 fn b1_o2_a_wait_for_a_stretch_is_not_for_the_next_one<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([stalled, queue, reader], [mut x, mut y]) = (rig.queues(["stalled", "compute", "reader"])?, ready(rig)?);
+    (0..BUILDING_RUN).try_for_each(|_| queue.batch(|queue| set(rig, queue, &mut x, 100)))?;
     for run in 1..=RUNS {
         let _gate = rig.hold(&stalled)?;
         stalled.fill(&mut y, 0)?;

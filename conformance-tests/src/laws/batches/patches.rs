@@ -48,11 +48,12 @@ fn b1_counters_show_a_miss_a_rebuild_and_then_hits_with_a_patch_for_each_change<
 fn b1_a_patch_changes_no_run_that_is_queued_already<B: Backend>(rig: &Rig<B>) -> Verdict {
     let (queue, [mut x]) = (rig.queue("compute")?, ready(rig)?);
     let mut rows = queue.zeros::<u32>(4 * 20)?;
-    let gate = rig.hold(&queue)?;
+    let mut gates = Vec::new();
     for (run, row) in (1..).zip(rows.view_mut().chunks(4)?) {
+        gates.extend((run > BUILDING_RUN).then(|| rig.hold(&queue)).transpose()?);
         queue.batch(|queue| set(rig, queue, &mut x, run).and_then(|()| rig.kernels.add(queue, &x, row)))?;
     }
-    gate.open();
+    drop(gates);
     assert_eq!(fetch(&queue, &rows)?, (1..=20).flat_map(|run| [run; 4]).collect::<Vec<_>>());
     assert_cached(rig);
     Ok(())

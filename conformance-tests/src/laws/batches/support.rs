@@ -2,10 +2,19 @@
 
 use gpu_stream::{Args, Foreign, Memory, Place, RawArgs, backend::Region};
 
+use crate::harness::Shut;
 pub(super) use crate::laws::support::*;
 
 /// Enough runs of one shape that the last ones come from the cache, with their temporaries settled.
 pub(super) const RUNS: u32 = 6;
+
+/// The run in which a shape's graph is built, counted from 1. On CUDA that cannot be done while a gate is shut.
+pub(super) const BUILDING_RUN: u32 = 2;
+
+/// Stalls `queue` in each run but that one.
+pub(super) fn hold_in_run<B: Backend>(rig: &Rig<B>, queue: &Queue<B>, run: u32) -> Result<Option<Shut>> {
+    (run != BUILDING_RUN).then(|| rig.hold(queue)).transpose()
+}
 
 /// How many stretches have been submitted.
 pub(super) fn stretches<B: Backend>(device: &Device<B>) -> u64 {
