@@ -16,6 +16,8 @@ register! {
     b4_a_temporary_is_not_reused_under_another_queues_work;
     b4_reusing_a_temporary_gives_no_race [strict];
     b4_a_long_batch_does_not_hold_all_its_temporaries [kept_temporaries];
+    b4_leases_of_one_stream_share_its_caches_and_nothing_else [strict];
+    b4_a_temporary_may_be_given_away_or_kept_by_a_graph;
     b4_pinned_memory_may_be_freed_between_runs;
     b4_a_cached_graph_keeps_no_buffer_alive;
     b4_cached_graphs_keep_to_their_cap_and_the_oldest_goes;
@@ -228,6 +230,54 @@ fn b4_a_long_batch_does_not_hold_all_its_temporaries<B: Backend>(rig: &Rig<B>) -
         gate.open();
         assert_eq!(fetch(&queue, &sum)?, [4 * steps; 4]);
     }
+    Ok(())
+}
+
+fn b4_leases_of_one_stream_share_its_caches_and_nothing_else<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let (pool, reader, mut results) = (rig.queue_pool(1, "leased")?, rig.queue("reader")?, Vec::new());
+    for run in 1..=RUNS {
+        let lease = pool.acquire()?;
+        results.push(lease.batch(|queue| {
+            let mut result = queue.zeros::<u32>(4)?;
+            if let Some(earlier) = results.last() {
+                assert_err!(queue.copy(earlier, &mut result), Error::Race(_));
+            }
+            bump(rig, queue, &result, run)?;
+            chain(rig, queue, 3, &mut result).map(|_| result)
+        })?);
+    }
+    rig.synchronize()?;
+    for (run, result) in (1..).zip(&results) {
+        assert_eq!(fetch(&reader, result)?, [run + 3; 4]);
+    }
+    assert_cached(rig);
+    Ok(())
+}
+
+fn b4_a_temporary_may_be_given_away_or_kept_by_a_graph<B: Backend>(rig: &Rig<B>) -> Verdict {
+    // No block has just this size.
+    const ODD_LEN: usize = 1001;
+    let (queue, [mut sum], before) = (rig.queue("compute")?, ready(rig)?, settled(rig)?);
+    let (mut given, mut graphs) = (Vec::new(), Vec::new());
+    for run in 1..=RUNS {
+        let kept = queue.batch(|queue| {
+            let (mut first, mut second) = (queue.zeros(ODD_LEN)?, queue.zeros(ODD_LEN)?);
+            set(rig, queue, &mut first, run)?;
+            set(rig, queue, &mut second, 100 * run)?;
+            given.push(first.address());
+            queue.release_raw(first)?;
+            Ok(second)
+        })?;
+        graphs.push(graph_of(rig, |lane, _| Ok(rig.kernels.add(lane, kept.slice(..4)?, &mut sum)?))?);
+    }
+    for (address, graph) in given.into_iter().zip(graphs) {
+        // SAFETY: this queue gave it away, and nothing has used it since.
+        rig.kernels.add(&queue, unsafe { queue.adopt_raw::<u32>(address, ODD_LEN) }?.slice(..4)?, &mut sum)?;
+        queue.replay(&graph)?;
+    }
+    assert_eq!(fetch(&queue, &sum)?, [101 * (1..=RUNS).sum::<u32>(); 4]);
+    rig.trim()?;
+    assert_eq!(rig.counters().device_bytes, before.device_bytes);
     Ok(())
 }
 

@@ -12,6 +12,7 @@ register! {
     b1_a_trace_names_each_operation_inside_a_batch;
     g1_a_race_names_the_operation_inside_a_graph [strict];
     g1_a_trace_names_each_operation_inside_a_graph;
+    g1_a_replays_label_goes_to_the_operations_that_have_none;
 }
 
 /// An operation's name and line.
@@ -127,6 +128,21 @@ fn g1_a_trace_names_each_operation_inside_a_graph<B: Backend>(rig: &Rig<B>) -> V
     for _ in 0..2 {
         player.replay(&graph)?;
         assert_traced(rig, "lane", &names)?;
+    }
+    Ok(())
+}
+
+fn g1_a_replays_label_goes_to_the_operations_that_have_none<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let rig = &rig.another(0, DeviceOptions::from(Waits::Strict).trace(100))?;
+    let (player, mut buffers, recorder) = (rig.queue("compute")?, ready(rig)?, rig.record_graph());
+    let mut names = three_operations(rig, &recorder.queue("lane")?, &mut buffers)?;
+    let graph = recorder.finish()?;
+    rig.take_trace()?;
+    for label in ["prefill", "decode"] {
+        player.labelled(label).replay(&graph)?;
+        [0, 2].into_iter().for_each(|unlabelled| names[unlabelled].0 = label.to_owned());
+        assert_traced(rig, "lane", &names)?;
+        assert_written_by(&player, &buffers, &names)?;
     }
     Ok(())
 }
