@@ -251,29 +251,41 @@ fn b3_an_allocation_over_the_cap_does_not_wait_for_the_closure<B: Backend>(rig: 
 }
 
 /// Runs many wide shapes three times each. A CUDA driver that built graphs for them would wait for all other work.
-fn run_many_wide_shapes<B: Backend>(rig: &Rig<B>, queue: &Queue<B>) -> Verdict {
+fn run_many_wide_shapes<B: Backend>(queue: &Queue<B>) -> Verdict {
     const SHAPES: u32 = 24;
-    let rows = queue.zeros::<u32>(16)?;
+    let mut rows = queue.zeros::<u32>(16)?;
     for length in (1..=SHAPES).flat_map(|length| [length; 3]) {
         queue.batch(|queue| {
-            rows.view().chunks(1)?.try_for_each(|row| bump(rig, queue, row, 1))?;
-            (0..length).try_for_each(|_| bump(rig, queue, rows.slice(..1)?, 0))
+            (0..length).try_for_each(|_| queue.fill(rows.slice_mut(..1)?, 0))?;
+            rows.view_mut().chunks(1)?.try_for_each(|row| queue.fill(row, length))
         })?;
     }
-    assert_eq!(fetch(queue, &rows)?, [3 * SHAPES; 16]);
+    assert_eq!(fetch(queue, &rows)?, [SHAPES; 16]);
     Ok(())
 }
 
 fn b3_no_batch_waits_behind_another_queues_gate<B: Backend>(rig: &Rig<B>) -> Verdict {
-    let [stalled, queue] = rig.queues(["stalled", "compute"])?;
-    let _gate = rig.hold(&stalled)?;
-    run_many_wide_shapes(rig, &queue)
+    let (theirs, [stalled, queue], [mut x]) = (Theirs::new(rig), rig.queues(["stalled", "compute"])?, ready(rig)?);
+    let (mut targets, gate) = (ready::<B, 48>(rig)?, rig.hold(&stalled)?);
+    run_many_wide_shapes(&queue)?;
+    // Each target would need a capture, and each capture a graph of its own.
+    for (run, target) in (1..).zip(&mut targets) {
+        queue.batch(|queue| {
+            set(rig, queue, &mut x, run).and_then(|()| theirs.copy(queue, &x, (target, Place::Device), 4))
+        })?;
+        assert_eq!(fetch(&queue, &*target)?, [run; 4]);
+    }
+    gate.open();
+    let hits = rig.counters().batch_hits;
+    (0..RUNS).try_for_each(|_| queue.batch(|queue| set(rig, queue, &mut x, 7)))?;
+    assert!(rig.counters().batch_hits > hits, "nothing is cached even now");
+    Ok(())
 }
 
 fn b3_no_batch_waits_behind_another_queues_host_step<B: Backend>(rig: &Rig<B>) -> Verdict {
     let ([stalled, queue], (_release, released)) = (rig.queues(["stalled", "compute"])?, mpsc::channel::<()>());
     stalled.host_step(move || released.recv().or(Ok(())))?;
-    run_many_wide_shapes(rig, &queue)
+    run_many_wide_shapes(&queue)
 }
 
 fn b3_nested_batches_of_two_queues_may_need_each_other<B: Backend>(rig: &Rig<B>) -> Verdict {
