@@ -57,6 +57,8 @@ pub fn check_extended_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: 
 
 /// [`check_extended_programs`] for programs whose batches repeat with other scalars, ranges and buffers.
 ///
+/// Whatever the `gatings`, most have no gate.
+///
 /// # Panics
 /// Also if the counters show that few batches ran from the cache, or were patched.
 pub fn check_batched_programs<B: Backend>(open: &dyn Fn() -> Result<B>, cases: u32, gatings: &[Gating]) {
@@ -127,7 +129,9 @@ impl<B: Backend> Tested<'_, B> {
     }
 
     pub(crate) fn check_batched_programs(&self, cases: u32, gatings: &[Gating]) {
-        let patched = self.check_random(cases, gatings, Operations::Batched);
+        // No graph is built while a gate is shut, so most programs have none.
+        let gatings = [gatings, &[Gating::Free; 3]].concat();
+        let patched = self.check_random(cases, &gatings, Operations::Batched);
         assert!(patched >= cases.saturating_sub(16) / 3, "only {patched} of {cases} programs hit and patched a graph");
     }
 

@@ -102,8 +102,8 @@ fn b1_o2_each_run_of_a_shape_gets_the_waits_that_it_needs<B: Backend>(rig: &Rig<
         let (conflicts, before, gate) = (run % 2 == 1, rig.counters().waits_added, hold_in_run(rig, &producer, run)?);
         producer.fill(if conflicts { &mut x } else { &mut unrelated }, run)?;
         queue.batch(|queue| {
-            set(rig, queue, &mut y, 100)?;
-            x.view().chunks(1)?.zip(y.view_mut().chunks(1)?).try_for_each(|(x, y)| rig.kernels.add(queue, x, y))
+            x.view().chunks(1)?.zip(y.view_mut().chunks(1)?).try_for_each(|(x, y)| queue.copy(x, y))?;
+            bump(rig, queue, &y, 100)
         })?;
         assert_eq!(rig.counters().waits_added - before, u64::from(conflicts));
         if conflicts {
