@@ -214,9 +214,9 @@ fn b4_reusing_a_temporary_gives_no_race<B: Backend>(rig: &Rig<B>) -> Verdict {
 
 /// A few small temporaries may be spared, as reuse orders work. Large ones are reused at once.
 fn b4_a_long_batch_does_not_hold_all_its_temporaries<B: Backend>(rig: &Rig<B>) -> Verdict {
-    for (len, steps, most) in [(4, 100, 20), (1 << 18, 12, 3)] {
+    for (len, steps, most) in [(4, 60, 20), (1 << 18, 12, 3)] {
         let (queue, [mut sum], before) = (rig.queue("compute")?, ready(rig)?, settled(rig)?);
-        // Nothing finishes, so all reuse is in stream order.
+        // Nothing finishes, so all reuse is in stream order. All four runs must fit on the stream.
         let gate = rig.hold(&queue)?;
         for run in 0..4 {
             let addresses = queue.batch(|queue| chain_of(rig, queue, (steps, len), &mut sum))?;
