@@ -67,7 +67,7 @@ pub struct ArgumentWords<'a> {
 }
 
 /// Addresses that an operation may touch, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(hidden)]
 pub struct MemoryAccess {
     pub extent: Extent,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Rows, overlap};
 
 /// A range of bytes, or evenly spaced ranges of one width. Equal sets of bytes have equal extents, unless empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[doc(hidden)]
 pub struct Extent {
     start: usize,

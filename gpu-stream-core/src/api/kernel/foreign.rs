@@ -4,6 +4,7 @@ use std::{
     any::{Any, TypeId},
     fmt,
     hash::Hash,
+    sync::Arc,
 };
 
 use super::{Args, Arguments, KernelDef, Packed, RawArgs, Signature, check_signature};
@@ -15,6 +16,7 @@ use crate::{
     traits::Stream,
 };
 
+type Body<S> = Box<dyn for<'a> FnOnce(<S as Signature>::Host<'a>) + Send>;
 type Native<'f, S> = Box<dyn FnOnce(&dyn Any, <S as Signature>::Raw) -> Result<()> + 'f>;
 
 /// One call into a library such as cuBLAS or NCCL, with a CPU body for the emulator. See [`Queue::submit_foreign`].
@@ -33,20 +35,28 @@ type Native<'f, S> = Box<dyn FnOnce(&dyn Any, <S as Signature>::Raw) -> Result<(
 /// ```
 #[must_use = "foreign work does nothing until it is submitted"]
 pub struct Foreign<'f, S: Signature> {
-    code: KernelCode,
-    natives: Vec<(TypeId, Native<'f, S>)>,
+    name: Arc<str>,
+    body: Body<S>,
+    /// The latest closure given to `on`. It is apart from the earlier ones, so that a single one needs no list.
+    native: Option<(TypeId, Native<'f, S>)>,
+    earlier_natives: Vec<(TypeId, Native<'f, S>)>,
     key: Option<ForeignKey>,
+}
+
+/// Made only if the CPU body is to run, which spares other backends the allocations.
+fn kernel_of<S: Signature>(name: &str, body: Body<S>) -> KernelCode {
+    let body = Mutex::new(Some(body));
+    let once = KernelDef::<S>::new(name, move |_, arguments| {
+        let body = body.lock().take().expect("foreign work is submitted once");
+        body(arguments);
+    });
+    once.code
 }
 
 impl<'f, S: Signature> Foreign<'f, S> {
     /// Work with the accesses of `S`, and the body that runs where no other is given. Its panic is a device fault.
     pub fn new(name: &str, body: impl for<'a> FnOnce(S::Host<'a>) + Send + 'static) -> Self {
-        let body = Mutex::new(Some(body));
-        let once = KernelDef::<S>::new(name, move |_, arguments| {
-            let body = body.lock().take().expect("foreign work is submitted once");
-            body(arguments);
-        });
-        Self { code: once.code, natives: Vec::new(), key: None }
+        Self { name: name.into(), body: Box::new(body), native: None, earlier_natives: Vec::new(), key: None }
     }
 
     /// What to do on the backend whose raw stream is `N`: `submit` gets that stream and the pointers.
@@ -54,7 +64,7 @@ impl<'f, S: Signature> Foreign<'f, S> {
     /// It runs during the submission, and may not use a queue. Its error or panic is returned to the submitter.
     pub fn on<N: Stream>(mut self, submit: impl FnOnce(&N, S::Raw) -> Result<()> + 'f) -> Self {
         let native = |stream: &dyn Any, raw| submit(stream.downcast_ref().expect("picked by its type id"), raw);
-        self.natives.push((TypeId::of::<N>(), Box::new(native)));
+        self.earlier_natives.extend(self.native.replace((TypeId::of::<N>(), Box::new(native))));
         self
     }
 
@@ -69,13 +79,13 @@ impl<'f, S: Signature> Foreign<'f, S> {
     /// - Whatever else the work refers to, such as a library's plan, lives for as long as its key is used.
     /// - The closure uses only the stream that it gets, and does not wait for it.
     pub unsafe fn keyed(self, key: impl Hash) -> Self {
-        Self { key: Some(ForeignKey::new(&self.code.name, key)), ..self }
+        Self { key: Some(ForeignKey::new(key)), ..self }
     }
 }
 
 impl<S: Signature> fmt::Debug for Foreign<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Foreign").field("name", &self.code.name).finish_non_exhaustive()
+        f.debug_struct("Foreign").field("name", &self.name).finish_non_exhaustive()
     }
 }
 
@@ -139,13 +149,18 @@ impl<B: Backend> Queue<B> {
         accesses: &[BufferAccess<'_, B>],
     ) -> Result<()> {
         let (core, backend) = (self.direct("foreign work")?, &self.device_core().backend);
-        let name = OpName::Given(work.code.name.clone());
+        let name = OpName::Given(work.name);
         let operation = Operation { site: self.site(&name), accesses };
         // Left here if the operation is refused, so that it is not dropped under the queue's lock.
-        let mut native = work.natives.into_iter().rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
+        let mut native = work
+            .earlier_natives
+            .into_iter()
+            .chain(work.native)
+            .rfind(|(stream, _)| *stream == TypeId::of::<B::Stream>());
         if native.is_none() {
+            let (body, _) = backend.load(&kernel_of::<S>(name.as_str(), work.body))?;
             // SAFETY: the body was loaded just now, and the rest is the caller's duty.
-            return unsafe { core.submit_body((operation, words), work.key, backend.load(&work.code)?.0) };
+            return unsafe { core.submit_body((operation, words), work.key, body) };
         }
         // SAFETY: these are the work's own arguments.
         let submit =

@@ -3,6 +3,7 @@
 //! `queue/defer.rs` decides when a stretch begins and ends. Nothing here orders one queue after another.
 
 mod captures;
+mod foreign_key;
 mod reuse;
 mod shapes;
 mod stretch;
@@ -15,7 +16,7 @@ use std::sync::{
 };
 
 use captures::Captures;
-pub(crate) use captures::ForeignKey;
+pub(crate) use foreign_key::{ForeignCall, ForeignKey};
 use shapes::ShapeCache;
 pub(crate) use shapes::{Launched, Target};
 pub(crate) use stretch::{MOST_OPERATIONS, Origin, Stretch};

@@ -4,10 +4,9 @@ use std::{hash::BuildHasher, ops::Range, panic::Location, sync::Arc};
 
 use foldhash::quality::FixedState;
 
+use super::captures::Capture;
 use crate::{
-    backend::{
-        Address, ArgumentWords, Backend, CapturedWork, GraphNode, LaunchContext, LaunchDescription, MemoryAccess,
-    },
+    backend::{Address, ArgumentWords, Backend, GraphNode, LaunchContext, LaunchDescription, MemoryAccess},
     base::{Access, Grid, OpName, Place, Result, Site},
     engine::{BufferAccess, Command, LoadedKernel, Operation, Span, graph::Steps},
     order::StepAccess,
@@ -28,7 +27,7 @@ pub(crate) struct Origin {
 /// What a step does.
 enum Action<B: Backend> {
     Command(Command<'static, LoadedKernel<B>>),
-    Captured(Arc<dyn CapturedWork<B>>),
+    Captured(Arc<Capture<B>>),
     /// The CPU body of foreign work, by its index in [`Stretch::bodies`]. It is never in a graph.
     Body {
         index: usize,
@@ -200,9 +199,9 @@ impl<B: Backend> Stretch<B> {
         }
     }
 
-    pub(crate) fn add_captured(&mut self, operation: &Operation<'_, B>, work: Arc<dyn CapturedWork<B>>) {
-        self.is_uncacheable |= !work.can_be_child();
-        self.add_foreign(operation).action = Action::Captured(work);
+    pub(crate) fn add_captured(&mut self, operation: &Operation<'_, B>, capture: Arc<Capture<B>>) {
+        self.is_uncacheable |= !capture.work.can_be_child();
+        self.add_foreign(operation).action = Action::Captured(capture);
     }
 
     pub(crate) fn add_body(
@@ -268,7 +267,7 @@ impl<B: Backend> Stretch<B> {
         backend.annotate(step.name.as_str(), || unsafe {
             match &step.action {
                 Action::Command(command) => command.run(backend, stream, context),
-                Action::Captured(work) => work.launch(stream),
+                Action::Captured(capture) => capture.work.launch(stream),
                 Action::Body { index, words } => {
                     let launch = (&Grid::new([1; 3], [1; 3]), ArgumentWords { words, slots: &[] });
                     backend.launch_with(stream, &self.bodies[*index], launch, context)
@@ -291,7 +290,7 @@ impl<B: Backend> Steps<B> for Stretch<B> {
     ) -> Result<()> {
         match &self.steps[step].action {
             Action::Command(command) => command.for_each_node(backend, visit),
-            Action::Captured(work) => visit(GraphNode::Child(&**work)),
+            Action::Captured(capture) => visit(GraphNode::Child(&*capture.work)),
             Action::Body { .. } | Action::Unwritten { .. } => unreachable!("these are deferred only onto lanes"),
         }
     }

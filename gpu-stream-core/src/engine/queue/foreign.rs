@@ -3,8 +3,8 @@
 use super::{Operation, QueueCore};
 use crate::{
     backend::{ArgumentWords, Backend},
-    base::{Grid, Result, UserCode, contain},
-    engine::{BufferAccess, ForeignKey},
+    base::{Grid, Result, UserCode},
+    engine::{BufferAccess, ForeignKey, batch::ForeignCall},
 };
 
 impl<B: Backend> QueueCore<B> {
@@ -19,24 +19,26 @@ impl<B: Backend> QueueCore<B> {
         mut submit: impl FnMut(&B::Stream) -> Result<()>,
     ) -> Result<()> {
         let (device, Operation { site, accesses }) = (&*self.device, operation);
-        let mut call = |raw: &B::Stream| device.backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw)));
+        let mut submit = |raw: &B::Stream| device.backend.run_foreign(|| UserCode::ForeignSubmit.run(|| submit(raw)));
         let key = self.key_in_batch(&operation, key).filter(|_| device.backend.has_patchable_graphs());
+        let call = key.as_ref().map(|key| ForeignCall::new(operation, key, words));
         let can_defer =
-            |key: &_| device.backend.may_build_graphs() || self.stream_batches().captures.needs_no_build(key);
-        let Some(key) = key.map(|key| key.with_arguments(words, accesses)).filter(can_defer) else {
+            |call: &&_| device.backend.may_build_graphs() || self.stream_batches().captures.needs_no_build(call);
+        let Some(call) = call.as_ref().filter(can_defer) else {
             let run = |raw: &B::Stream| {
                 device.backend.note_writes(raw, accesses.iter().map(BufferAccess::in_memory))?;
-                call(raw)
+                submit(raw)
             };
             return self.submit(operation, run).map(drop);
         };
-        let key = (site.name.as_str(), key);
         let deferred = self.defer(&operation, |stretch| {
-            let work = contain(|| self.stream_batches().captures.get((device, &self.stream.raw), key, &mut call))??;
-            if let Some(batch) = self.batch_location().filter(|_| !work.can_be_child()) {
+            let capture = self.stream_batches().captures.get((device, &self.stream.raw), call, &mut submit)?;
+            if !capture.work.can_be_child()
+                && let Some(batch) = self.batch_location()
+            {
                 device.batches.warnings.no_child(batch, site.into());
             }
-            stretch.add_captured(&operation, work);
+            stretch.add_captured(&operation, capture);
             Ok(())
         });
         deferred.map(drop)
@@ -71,8 +73,12 @@ impl<B: Backend> QueueCore<B> {
 
     /// The key, if this thread is in a batch. Work that has none there gets a warning.
     fn key_in_batch(&self, operation: &Operation<'_, B>, key: Option<ForeignKey>) -> Option<ForeignKey> {
-        let batch = self.is_batching().then(|| self.batch_location()).flatten()?;
-        if key.is_none() {
+        if !self.is_batching() {
+            return None;
+        }
+        if key.is_none()
+            && let Some(batch) = self.batch_location()
+        {
             self.device.batches.warnings.no_key(batch, operation.site.into());
         }
         key
