@@ -148,7 +148,7 @@ impl<const N: usize> Launch<N> {
     }
 
     #[inline]
-    fn as_node(mut self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS)) {
+    fn with_node_parameters(mut self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS)) {
         let mut params = self.pointers();
         call(&sys::CUDA_KERNEL_NODE_PARAMS {
             func: self.0 as _,
@@ -182,8 +182,9 @@ impl Chains {
             let (before, node) = nodes.split_at_mut(index);
             let after = &before[index - usize::from(index % length > 0)..];
             let first = after.first().map_or(std::ptr::null(), std::ptr::from_ref);
-            launch(index)
-                .as_node(|launch| cu!(cuGraphAddKernelNode_v2(&mut node[0], graph, first, after.len(), launch)));
+            launch(index).with_node_parameters(|launch| {
+                cu!(cuGraphAddKernelNode_v2(&mut node[0], graph, first, after.len(), launch))
+            });
         }
         cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
         Self {
@@ -195,7 +196,9 @@ impl Chains {
 
     #[inline]
     pub fn patch<const N: usize>(&self, index: usize, launch: Launch<N>) {
-        launch.as_node(|launch| cu!(cuGraphExecKernelNodeSetParams_v2(*self.executable, self.nodes[index], launch)));
+        launch.with_node_parameters(|launch| {
+            cu!(cuGraphExecKernelNodeSetParams_v2(*self.executable, self.nodes[index], launch))
+        });
     }
 
     pub fn launch(&self, stream: Stream) {
