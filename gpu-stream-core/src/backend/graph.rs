@@ -64,6 +64,9 @@ pub trait ExecutableGraph<B: Backend>: Send {
 pub trait CapturedWork<B: Backend>: Any + Send + Sync {
     fn is_empty(&self) -> bool;
 
+    /// A child can be patched only to work with as many nodes.
+    fn node_count(&self) -> usize;
+
     /// CUDA refuses a child graph that allocates, among others.
     fn can_be_child(&self) -> bool;
 

@@ -17,6 +17,7 @@ use crate::{Cuda, CudaStream};
 pub(crate) struct Captured {
     /// The driver's graph calls are not thread-safe, even those that only read.
     graphs: Mutex<Graphs>,
+    node_count: usize,
     is_empty: bool,
     can_be_child: bool,
 }
@@ -33,6 +34,7 @@ impl Captured {
         let template = GraphTemplate::capture(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, submit)?;
         let nodes = description::nodes(&template)?;
         Ok(Self {
+            node_count: nodes.len(),
             is_empty: nodes.iter().all(|(_, kind)| *kind == NodeKind::EMPTY),
             can_be_child: nodes.iter().all(|(_, kind)| kind.can_be_in_child()),
             graphs: Mutex::new(Graphs { template, executable: None }),
@@ -51,6 +53,10 @@ impl Captured {
 impl CapturedWork<Cuda> for Captured {
     fn is_empty(&self) -> bool {
         self.is_empty
+    }
+
+    fn node_count(&self) -> usize {
+        self.node_count
     }
 
     fn can_be_child(&self) -> bool {

@@ -16,6 +16,7 @@ use crate::{
 
 pub const TESTS: &[Test] = tests![
     it_is_called_again_only_for_another_key_or_address,
+    keys_whose_work_differs_in_length_each_keep_a_graph,
     outside_a_batch_it_is_always_called,
     work_on_another_stream_is_an_empty_capture,
     an_incomplete_key_is_found_when_keys_are_checked,
@@ -88,6 +89,19 @@ fn it_is_called_again_only_for_another_key_or_address() -> Outcome {
     let counters = fixture.device.counters();
     assert_eq!((counters.foreign_captures, counters.batch_rebuilds, counters.batch_hits), (3, 1, 3 * RUNS as u64 - 2));
     assert_eq!(fixture.set(7, &mut values[0], 7)?, 7);
+    Ok(())
+}
+
+fn keys_whose_work_differs_in_length_each_keep_a_graph() -> Outcome {
+    let fixture = Fixture::new(DeviceOptions::default())?;
+    let mut value = fixture.queue.zeros(1)?;
+    for fills in (0..RUNS).flat_map(|_| [1, 2]) {
+        let count_up = |stream: &CudaStream, address| (1..=fills).try_for_each(|to| fill(stream, address, to));
+        fixture.queue.batch(|_| fixture.keyed(fills, &mut value, count_up))?;
+        assert_eq!(read(&fixture.queue, &value)?, [fills]);
+    }
+    let counters = fixture.device.counters();
+    assert_eq!((counters.batch_rebuilds, counters.batch_hits), (2, 2 * u64::from(RUNS - 2)));
     Ok(())
 }
 

@@ -119,9 +119,9 @@ impl NodeKind {
         }
     }
 
-    /// The key is left out, so that work with a new key replaces the old in the same graph.
-    fn of_foreign(name: &str) -> Self {
-        Self::new(NodeType::Foreign, FixedState::default().hash_one(name))
+    /// The key is left out, so that work with a new key replaces the old in the same graph, if it has as many nodes.
+    fn of_foreign(name: &str, node_count: usize) -> Self {
+        Self::new(NodeType::Foreign, FixedState::default().hash_one((name, node_count)))
     }
 
     pub(super) fn begins_step(self) -> bool {
@@ -201,7 +201,8 @@ impl<B: Backend> Stretch<B> {
 
     pub(crate) fn add_captured(&mut self, operation: &Operation<'_, B>, capture: Arc<Capture<B>>) {
         self.is_uncacheable |= !capture.work.can_be_child();
-        self.add_foreign(operation).action = Action::Captured(capture);
+        let step = self.add_foreign(operation, capture.work.node_count());
+        step.action = Action::Captured(capture);
     }
 
     pub(crate) fn add_body(
@@ -213,7 +214,7 @@ impl<B: Backend> Stretch<B> {
         let description = backend.needs_description(&body).then(|| Box::new(context.describe()));
         let action = Action::Body { index: self.bodies.len(), words: words.to_vec() };
         self.bodies.push(body);
-        let step = self.add_foreign(operation);
+        let step = self.add_foreign(operation, 1);
         (step.action, step.description) = (action, description);
     }
 
@@ -226,8 +227,8 @@ impl<B: Backend> Stretch<B> {
             Action::Unwritten { address: buffer.address(), bytes: buffer.bytes, block_bytes };
     }
 
-    fn add_foreign(&mut self, operation: &Operation<'_, B>) -> &mut Step<B> {
-        self.add_kind(NodeKind::of_foreign(operation.site.name.as_str()), true);
+    fn add_foreign(&mut self, operation: &Operation<'_, B>, node_count: usize) -> &mut Step<B> {
+        self.add_kind(NodeKind::of_foreign(operation.site.name.as_str(), node_count), true);
         self.add_step(operation.site, operation.accesses.iter().map(BufferAccess::in_memory))
     }
 
