@@ -13,6 +13,8 @@ use crate::{
 const QUEUES: usize = 4;
 /// A lane moves on to the next queue after so many operations.
 const TURN: u64 = 64;
+/// They fill the caches of batches, which in short rounds would look like a leak.
+const TURNS_BEFORE_ROUNDS: usize = 40;
 
 /// A buffer, and what it must hold.
 struct Modelled<B: Backend> {
@@ -103,16 +105,18 @@ fn run_turns<B: Backend>(
         lanes.push(Lane { queue: index, scratch: Modelled::zeros(&queue)?, sum: Modelled::zeros(&queue)? });
         queues.push(queue);
     }
+    let mut turn_of_each = |lanes: &mut [Lane<B>]| {
+        for lane in lanes {
+            let next = (lane.queue + 1) % QUEUES;
+            rig.order(&queues[lane.queue], &queues[next])?;
+            lane.queue = next;
+            turn(lane, &queues[next], &shared, &mut rng)?;
+        }
+        Ok(TURN * QUEUES as u64)
+    };
+    (0..TURNS_BEFORE_ROUNDS).try_for_each(|_| turn_of_each(&mut lanes).map(drop))?;
     rounds.run(&rig.device, |round| {
-        let count = round.repeat(|| {
-            for lane in &mut lanes {
-                let next = (lane.queue + 1) % QUEUES;
-                rig.order(&queues[lane.queue], &queues[next])?;
-                lane.queue = next;
-                turn(lane, &queues[next], &shared, &mut rng)?;
-            }
-            Ok(TURN * QUEUES as u64)
-        })?;
+        let count = round.repeat(|| turn_of_each(&mut lanes))?;
         for Lane { queue, sum, .. } in &lanes {
             expect("a lane's sum", &queues[*queue].download(&sum.buffer)?.synchronize()?, &sum.model)?;
         }

@@ -12,6 +12,8 @@ use crate::{
 pub const SHAPES: u64 = 10_000;
 /// A shape is a number of this many digits in base 4, each a kind of operation.
 const DIGITS: u32 = 7;
+/// The first shapes each add to some cache, which in short rounds would look like a leak.
+const BEFORE_ROUNDS: u64 = 1000;
 /// By this many shapes every cache is full.
 const WARM: u64 = SHAPES / 2;
 /// How far the heap, and device and pinned memory, may pass their peaks after that. It is 13 bytes of heap a shape.
@@ -82,20 +84,20 @@ pub fn run<B: Backend>(rig: &Rig<B>, rounds: &mut Rounds) -> Result<()> {
     let (weights, sum) = (rig.upload_weights()?, queue.zeros(LEN)?);
     let mut server = Server { rig, queue, weights, sum, model: vec![0; LEN], rng: Rng::with_seed(1) };
     let (mut shapes, mut peaks) = (0, [0; 2]);
-    rounds.run(&rig.device, |round| {
-        round.repeat(|| {
-            shapes += 1;
-            (0..if shapes % 8 == 1 { 3 } else { 1 }).try_for_each(|_| server.serve(shapes))?;
-            for ((now, peak), slack) in server.answer()?.into_iter().zip(&mut peaks).zip(SLACK) {
-                if shapes <= WARM {
-                    *peak = now.max(*peak);
-                } else if now > *peak + slack {
-                    return Err(Error::other(format!("a peak of {peak} bytes had grown to {now} by shape {shapes}")));
-                }
+    let mut next_shape = || {
+        shapes += 1;
+        (0..if shapes % 8 == 1 { 3 } else { 1 }).try_for_each(|_| server.serve(shapes))?;
+        for ((now, peak), slack) in server.answer()?.into_iter().zip(&mut peaks).zip(SLACK) {
+            if shapes <= WARM {
+                *peak = now.max(*peak);
+            } else if now > *peak + slack {
+                return Err(Error::other(format!("a peak of {peak} bytes had grown to {now} by shape {shapes}")));
             }
-            Ok(1)
-        })
-    })?;
+        }
+        Ok(1)
+    };
+    (0..BEFORE_ROUNDS).try_for_each(|_| next_shape().map(drop))?;
+    rounds.run(&rig.device, |round| round.repeat(&mut next_shape))?;
     let after = rig.device.counters();
     expect("the shapes that were new", after.batch_misses - before.batch_misses, shapes)?;
     expect("the third runs that found a graph", after.batch_hits - before.batch_hits >= shapes / 16, true)
