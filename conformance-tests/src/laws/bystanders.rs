@@ -1,4 +1,4 @@
-//! S1, S4, M1 and G1 beside a thread that is stuck in a submission: it holds up no poll, no drop and no other queue.
+//! S1, S4, M1, G1 and B3 beside a thread that is stuck in a submission: it holds up no poll, no drop and no other queue.
 
 use std::{
     sync::{
@@ -17,6 +17,7 @@ register! {
     s4_is_done_does_not_wait_for_a_full_queue [unseeded];
     s4_is_done_of_the_legacy_queue_does_not_wait_for_a_full_blocking_queue [unseeded];
     s1_a_full_blocking_queue_stalls_no_other [unseeded];
+    b3_a_batch_that_fills_its_stream_waits_for_room_and_stalls_no_other_queue [unseeded];
     m1_dropping_an_exposed_blocking_queue_does_not_wait_for_a_full_one [unseeded];
     m1_dropping_a_queue_graph_or_event_does_not_wait_for_a_full_queue [unseeded];
     g1_a_replay_on_a_full_queue_holds_up_no_other_queues_replay [unseeded];
@@ -37,6 +38,16 @@ fn small_graph<B: Backend>(rig: &Rig<B>) -> Result<Graph<B>> {
 
 /// Runs `check` while `queue` is held, and another thread that has filled it waits for room.
 fn while_full<B: Backend, R>(rig: &Rig<B>, queue: &Queue<B>, check: impl FnOnce() -> Verdict<R>) -> Verdict<R> {
+    while_filled_by(rig, queue, |flood| flood(), |_| check())
+}
+
+/// [`while_full`], where that thread calls the flood inside `around`. `check` gets the number of launches so far.
+fn while_filled_by<B: Backend, R>(
+    rig: &Rig<B>,
+    queue: &Queue<B>,
+    around: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send,
+    check: impl FnOnce(usize) -> Verdict<R>,
+) -> Verdict<R> {
     let (submitted, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let flood = || {
         while !is_over.load(SeqCst) && submitted.fetch_add(1, SeqCst) < MOST_OPERATIONS {
@@ -47,13 +58,13 @@ fn while_full<B: Backend, R>(rig: &Rig<B>, queue: &Queue<B>, check: impl FnOnce(
     let least = Some(rig.backend().stream_depth()).filter(|depth| *depth < MOST_OPERATIONS).unwrap_or(1);
     thread::scope(|scope| {
         let gate = rig.hold(queue)?;
-        let flood = scope.spawn(flood);
+        let flood = scope.spawn(move || around(&flood));
         poll_until(|| {
             let before = submitted.load(SeqCst);
             rig.settle()?;
             Ok(flood.is_finished() || (before >= least && before == submitted.load(SeqCst)))
         })?;
-        let checked = check();
+        let checked = check(submitted.load(SeqCst));
         is_over.store(true, SeqCst);
         gate.open();
         joined(flood)?;
@@ -98,6 +109,17 @@ fn s4_is_done_of_the_legacy_queue_does_not_wait_for_a_full_blocking_queue<B: Bac
 fn s1_a_full_blocking_queue_stalls_no_other<B: Backend>(rig: &Rig<B>) -> Verdict {
     let (full, idle, [mut x]) = (blocking_queue(rig, "full")?, blocking_queue(rig, "idle")?, ready(rig)?);
     while_full(rig, &full, || Ok(idle.fill(&mut x, 7).and_then(|()| idle.synchronize())?))
+}
+
+fn b3_a_batch_that_fills_its_stream_waits_for_room_and_stalls_no_other_queue<B: Backend>(rig: &Rig<B>) -> Verdict {
+    let ([full, other], [mut y]) = (rig.queues(["full", "other"])?, ready(rig)?);
+    let in_a_batch = |flood: &dyn Fn() -> Result<()>| full.batch(|_| flood());
+    while_filled_by(rig, &full, in_a_batch, |launches| {
+        assert!(launches <= rig.backend().stream_depth(), "{launches} launches were taken");
+        // It submits what is pending, which must fit.
+        assert!(!full.is_done()?);
+        Ok(other.fill(&mut y, 7).and_then(|()| other.synchronize())?)
+    })
 }
 
 fn m1_dropping_an_exposed_blocking_queue_does_not_wait_for_a_full_one<B: Backend>(rig: &Rig<B>) -> Verdict {

@@ -8,8 +8,8 @@ use std::{
 
 use conformance_tests::kernels::Kernels;
 use gpu_stream::{
-    Error, Place, Result,
-    cpu::{Bodies, Cpu, EmulatorOptions, Problem},
+    Access, Error, Place, Result,
+    cpu::{Bodies, Cpu, Emulator, EmulatorOptions, Problem, Schedule},
     prelude::*,
 };
 
@@ -236,5 +236,73 @@ fn b4_a_new_kernel_is_not_taken_for_a_dropped_one_and_trim_unloads_that() -> Res
     }
     queue.device().trim()?;
     assert_eq!(Arc::strong_count(&in_bodies), 1);
+    Ok(())
+}
+
+#[test]
+fn b4_buffers_of_odd_sizes_fit_a_batch_if_they_fit_the_device() -> Result<()> {
+    let queue = queue_on(EmulatorOptions::default().memory(64 * BYTES))?;
+    let buffers: Vec<_> = queue.batch(|queue| (0..63).map(|_| queue.zeros::<u32>(LEN + 1)).collect())?;
+    assert_eq!(queue.device().counters().device_bytes, buffers.len() * (BYTES + 4));
+    Ok(())
+}
+
+#[test]
+fn b4_a_chain_of_large_temporaries_that_grow_keeps_to_the_cap() -> Result<()> {
+    const CAP: usize = 256 << 20;
+    let options = gpu_stream::DeviceOptions::default().batch_bytes(CAP);
+    let device = Device::new(Emulator::new(EmulatorOptions::default().memory(64 << 30))?.open(0)?, options);
+    let (queue, len_of) = (device.queue("compute")?, |step: usize| (16 << 20) + step * (400 << 10));
+    let taken = || device.backend().free_memory().map(|free| device.info().memory - free.unwrap());
+    queue.batch(|queue| {
+        let mut input = queue.zeros::<u32>(1)?;
+        for step in 0..100 {
+            let mut output = uninit(queue, len_of(step))?;
+            queue.copy(input.slice(..1)?, output.slice_mut(..1)?)?;
+            // What earlier stretches have left, what this one has dropped, and the buffers.
+            assert!(taken()? <= 2 * CAP + 3 * size_of::<u32>() * len_of(step), "{} bytes at step {step}", taken()?);
+            input = output;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn b4_a_temporary_that_grows_a_little_on_each_run_seldom_moves() -> Result<()> {
+    let queue = queue_on(EmulatorOptions::default())?;
+    let address_at = |len| queue.batch(|queue| Ok(queue.zeros::<u32>(len)?.address()));
+    let mut addresses: Vec<_> = (1025..=2048).map(address_at).collect::<Result<_>>()?;
+    addresses.dedup();
+    assert!(addresses.len() <= 16, "it had {} addresses", addresses.len());
+    Ok(())
+}
+
+#[test]
+fn b4_a_batch_with_the_same_kernels_in_a_chain_does_not_chain_an_independent_one() -> Result<()> {
+    let mut has_overtaken = false;
+    for seed in 0..12 {
+        let queue = queue_on(Schedule::Seeded(seed))?;
+        let (marker, source) = (Marker::load(&queue.device())?, queue.zeros::<u32>(1)?);
+        let results = [queue.zeros::<u32>(1)?, queue.zeros(1)?];
+        let chains = |queue: &Queue<Cpu>, sources: [&Buffer<Cpu, u32>; 2]| {
+            (0..).zip(sources).try_for_each(|(chain, source)| {
+                let mut input = uninit(queue, 1 << 18)?;
+                marker.launch(queue, chain, |args| args.read(source).write(&mut input))?;
+                for _ in 0..3 {
+                    let mut output = uninit(queue, 1 << 18)?;
+                    marker.launch(queue, chain, |args| args.read(&input).write(&mut output))?;
+                    input = output;
+                }
+                marker.launch(queue, chain, |args| args.read(&input).declare(&results[chain as usize], Access::Write))
+            })
+        };
+        for run in 0..RUNS {
+            queue.batch(|queue| chains(queue, [&source, &results[0]]))?;
+            marker.take(&queue)?;
+            queue.batch(|queue| chains(queue, [&source, &source]))?;
+            has_overtaken |= marker.take(&queue)?[0] == 1 && run == RUNS - 1;
+        }
+    }
+    assert!(has_overtaken, "the second chain never began first");
     Ok(())
 }

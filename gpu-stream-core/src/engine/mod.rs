@@ -25,6 +25,6 @@ pub(crate) use memory::{
     range_within,
 };
 pub(crate) use module::{EntryClaim, FunctionCore, ModuleCore};
-pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned};
+pub(crate) use queue::{DownloadSlot, MOST_PARAMS, Operation, QueueCore, WhenFull, is_between_pinned, submit_blockers};
 pub(crate) use timeline::{OpHandle, QueuePosition};
 pub use trace::{Trace, TracedOperation};

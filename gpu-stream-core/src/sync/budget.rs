@@ -55,15 +55,23 @@ impl<E: Event + Clone> CopyBudget<E> {
 
     /// The event of the copy whose end makes room for `bytes`; `None` if there is none to wait for.
     pub fn blocker(&self, bytes: usize) -> Option<E> {
+        let mut last = None;
+        self.for_each_blocker(bytes, |event| last = Some(event.clone()));
+        last
+    }
+
+    /// Visits the events of all the copies that must end to make room for `bytes`, under the budget's lock.
+    pub(crate) fn for_each_blocker(&self, bytes: usize, mut visit: impl FnMut(&E)) {
         self.reclaim();
         let state = self.state.lock();
         let mut left = state.bytes;
-        let needed = state.copies.iter().take_while(|(size, _)| {
-            let is_needed = !self.fits(left, bytes);
+        for (size, event) in &state.copies {
+            if self.fits(left, bytes) {
+                return;
+            }
             left -= size;
-            is_needed
-        });
-        needed.last().map(|(_, event)| event.clone())
+            visit(event);
+        }
     }
 
     /// Whether `bytes` more would be admitted now, in any number of copies.

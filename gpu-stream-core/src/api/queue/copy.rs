@@ -7,7 +7,7 @@ use crate::{
     api::{View, View2d, ViewMut, ViewMut2d},
     backend::Backend,
     base::{Access, Error, OpName, Place, Result},
-    engine::{Command, Endpoint, QueuePosition, Span2d, WhenFull, is_between_pinned},
+    engine::{Command, Endpoint, QueuePosition, Span2d, WhenFull, is_between_pinned, submit_blockers},
     sync::{CopyBudget, Token},
 };
 
@@ -87,17 +87,17 @@ impl<B: Backend> Queue<B> {
         Err(Error::NotRecordable { operation })
     }
 
-    fn budget(&self) -> Option<&CopyBudget<QueuePosition<B>>> {
-        let core = self.direct("a copy budget").ok()?;
-        let budget = core.stream.copy_budget.as_ref()?;
-        // The caller may wait for room, which deferred copies would never make. An error shows at the batch's end.
-        let _ = core.timeline.submit_deferred("a look at the copy budget".into());
+    /// The budget, with nothing deferred in the way of room for `bytes`.
+    fn budget(&self, bytes: usize) -> Option<&CopyBudget<QueuePosition<B>>> {
+        let budget = self.direct("a copy budget").ok()?.stream.copy_budget.as_ref()?;
+        // It is refused only where the caller may not wait either.
+        let _ = submit_blockers(budget, bytes);
         Some(budget)
     }
 
     /// The bytes that count against the copy budget now; zero for a queue without one. It orders nothing.
     pub fn bytes_in_flight(&self) -> usize {
-        let bytes = self.budget().map_or(0, CopyBudget::in_flight);
+        let bytes = self.budget(usize::MAX).map_or(0, CopyBudget::in_flight);
         if bytes > 0 {
             self.device_core().reactor_core().poll_missed();
         }
@@ -108,7 +108,7 @@ impl<B: Backend> Queue<B> {
     pub fn has_room(&self, bytes: usize) -> bool {
         self.device_core()
             .reactor_core()
-            .poll(|| Ok(self.budget().is_none_or(|budget| budget.has_room(bytes))))
+            .poll(|| Ok(self.budget(bytes).is_none_or(|budget| budget.has_room(bytes))))
             .unwrap_or(false)
     }
 
@@ -116,7 +116,7 @@ impl<B: Backend> Queue<B> {
     ///
     /// Another submitter may take the room first. The token orders nothing.
     pub fn room_for(&self, bytes: usize) -> Token {
-        match self.budget().and_then(|budget| budget.blocker(bytes)) {
+        match self.budget(bytes).and_then(|budget| budget.blocker(bytes)) {
             Some(blocker) => Token::of_stream(self.frontier().id, blocker.into_work()),
             None => Token::finished(self.device_core().backend.check()),
         }

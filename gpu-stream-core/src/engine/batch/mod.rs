@@ -19,7 +19,7 @@ use captures::Captures;
 pub(crate) use foreign_key::{ForeignCall, ForeignKey};
 use shapes::ShapeCache;
 pub(crate) use shapes::{Launched, Target};
-pub(crate) use stretch::{MOST_OPERATIONS, Origin, Stretch};
+pub(crate) use stretch::{MOST_OPERATIONS, Origin, Stretch, mix};
 pub(crate) use temporaries::{Home, Temporaries};
 pub(crate) use warnings::Call;
 use warnings::Warnings;
@@ -91,6 +91,10 @@ impl<B: Backend> DeviceBatches<B> {
         streams.retain(|stream| stream.strong_count() > 0);
         streams.push(Arc::downgrade(&batches));
         batches
+    }
+
+    pub(crate) fn keeps_graphs(&self) -> bool {
+        self.options.graphs != Some(0)
     }
 
     pub(crate) fn note_opened(&self, queue: &Arc<Timeline<B>>) {

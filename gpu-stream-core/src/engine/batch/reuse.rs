@@ -15,7 +15,7 @@ use crate::{
 /// While a stretch has dropped fewer blocks and bytes than this, it reuses none. So small batches need no plan.
 const FEW_DROPPED: (usize, usize) = (16, 1 << 20);
 /// Past this many blocks or bytes, memory is reused even if that orders independent work.
-const MANY_DROPPED: (usize, usize) = (256, 64 << 20);
+pub(super) const MANY_DROPPED: (usize, usize) = (256, 64 << 20);
 
 /// Where a temporary gets its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub(super) struct Temporary {
     pub(super) key: u64,
     pub(super) planned: Option<Source>,
     pub(super) address: Address,
+    pub(super) bytes: usize,
+    /// Its size class.
     pub(super) size: usize,
     /// The first step that can touch it.
     pub(super) first_step: usize,
@@ -47,7 +49,7 @@ pub(super) struct DropPoint {
     pub(super) made: u32,
 }
 
-/// The blocks that a stretch has dropped and not reused, oldest first, each with its last temporary's index and its size.
+/// The blocks that a stretch has dropped and not reused, oldest first, each with its last temporary's index and its size class.
 pub(super) struct DroppedBlocks<T> {
     blocks: VecDeque<(u32, usize, T)>,
     pub(super) bytes: usize,
@@ -78,6 +80,10 @@ impl<T> DroppedBlocks<T> {
         let at = self.blocks.iter().position(|(index, its_size, _)| *its_size == size && is_wanted(*index))?;
         self.bytes -= size;
         self.blocks.remove(at).map(|(index, _, block)| (index, block))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.blocks.iter().map(|(_, _, block)| block)
     }
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = T> {
@@ -125,7 +131,7 @@ fn with_no_reuse<B: Backend>(stretch: &Stretch<B>, made: &[Temporary]) -> (Vec<S
         }
         let start = access.extent.hull().start;
         let below = by_address.range(..=start).next_back();
-        if let Some((_, &index)) = below.filter(|(address, index)| start - **address < made[**index].size) {
+        if let Some((_, &index)) = below.filter(|(address, index)| start - **address < made[**index].bytes) {
             access.space = u16::try_from(index + 1).unwrap_or(u16::MAX);
             if !stretch.steps()[access.step as usize].is_allocation {
                 users[index].push(access.step);

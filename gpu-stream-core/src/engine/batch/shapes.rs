@@ -66,6 +66,13 @@ struct CachedShape<B: Backend> {
     unpin_count: usize,
 }
 
+/// How a stretch runs.
+enum Run<B: Backend> {
+    Hit(CachedShape<B>),
+    Built(CachedShape<B>),
+    Miss,
+}
+
 pub(super) struct ShapeCache<B: Backend> {
     /// The one that was used last is last.
     shapes: Vec<CachedShape<B>>,
@@ -74,6 +81,8 @@ pub(super) struct ShapeCache<B: Backend> {
     seen: Recent<u64, ()>,
     spare: Option<Box<Stretch<B>>>,
     dependencies: Dependencies,
+    /// Whether those are of the stretch that is being launched. They are found only when they are needed.
+    has_found_edges: bool,
     lanes: Option<Lanes<B>>,
     streaks: MissStreaks,
 }
@@ -81,8 +90,8 @@ pub(super) struct ShapeCache<B: Backend> {
 impl<B: Backend> ShapeCache<B> {
     pub(super) fn new(most_shapes: usize) -> Self {
         let seen = Recent::new(REMEMBERED_SHAPES.max(most_shapes).saturating_mul(2));
-        let (shapes, spare, dependencies, lanes, streaks) = Default::default();
-        Self { shapes, most_shapes, seen, spare, dependencies, lanes, streaks }
+        let (shapes, spare, dependencies, has_found_edges, lanes, streaks) = Default::default();
+        Self { shapes, most_shapes, seen, spare, dependencies, has_found_edges, lanes, streaks }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -107,28 +116,14 @@ impl<B: Backend> ShapeCache<B> {
         mut target: Target<'_, B>,
         temporaries: &Temporaries<B>,
     ) -> Result<Launched> {
-        let (counts, step_count) = (&target.device.batches.counts, stretch.step_count());
-        let (cached, mut has_edges) = self.take_cached(&stretch, &target);
-        let is_known = cached.is_some();
+        self.has_found_edges = false;
         // SAFETY: the caller's duty.
-        let patched = cached.and_then(|shape| unsafe { patch(shape, &stretch, target.device) });
-        let is_hit = patched.is_some();
-        let mut shape = patched.or_else(|| {
-            // A full stream would block in the driver, under the queue's lock. A graph takes one place there.
-            let is_too_long = || target.device.runs_batches_as_graphs() && !(target.has_room)(step_count);
-            let may_build = step_count > 0
-                && self.most_shapes > 0
-                && !stretch.is_uncacheable
-                && target.device.backend.may_build_graphs();
-            let builds = may_build && (is_known || (has_edges && self.has_seen(&stretch)) || is_too_long());
-            builds.then(|| self.find_edges(&stretch, &mut has_edges))?;
-            // SAFETY: the caller's duty.
-            unsafe { self.build(&stretch, &target) }
-        });
+        let mut run = unsafe { self.prepare(&stretch, &target) };
         // SAFETY: the caller's duty, and the edges or the stream order the steps' conflicts.
         let launched = contain(|| unsafe {
-            match &mut shape {
-                Some(CachedShape { graph: Some(graph), branch_count, patch_count, .. }) => {
+            match &mut run {
+                Run::Hit(CachedShape { graph: Some(graph), branch_count, patch_count, .. })
+                | Run::Built(CachedShape { graph: Some(graph), branch_count, patch_count, .. }) => {
                     let rejection = target.device.backend.annotate("batch", || graph.launch(target.stream)).err();
                     let work = 1 + *branch_count / BRANCHES_PER_LAUNCH + *patch_count / PATCHES_PER_LAUNCH;
                     Ok(Launched { work, rejection })
@@ -138,16 +133,15 @@ impl<B: Backend> ShapeCache<B> {
         });
         // The device is busy now, so the rest costs no time.
         *target.bodies = stretch.take_bodies();
-        if step_count > 0 {
-            let count = [(is_hit, &counts.hits), (shape.is_some(), &counts.rebuilds)].into_iter().find(|it| it.0);
-            count.map_or(&counts.misses, |(_, count)| count).fetch_add(1, Relaxed);
-            if shape.is_none() && !stretch.is_uncacheable && self.most_shapes > 0 {
-                self.find_edges(&stretch, &mut has_edges);
-                self.note_miss(&stretch, target.device);
-            }
+        let counts = &target.device.batches.counts;
+        match run {
+            Run::Hit(_) => _ = counts.hits.fetch_add(1, Relaxed),
+            Run::Built(_) => _ = counts.rebuilds.fetch_add(1, Relaxed),
+            Run::Miss if stretch.step_count() > 0 => self.note_miss(&stretch, target.device),
+            Run::Miss => {}
         }
-        temporaries.end_stretch(&stretch, &mut self.dependencies, !is_hit);
-        if let Some(mut shape) = shape {
+        temporaries.end_stretch(&stretch, &mut self.dependencies, !matches!(run, Run::Hit(_)));
+        if let Run::Hit(mut shape) | Run::Built(mut shape) = run {
             self.streaks.end(stretch.origin);
             std::mem::swap(&mut shape.stretch, &mut stretch);
             self.shapes.push(shape);
@@ -157,30 +151,52 @@ impl<B: Backend> ShapeCache<B> {
         launched?
     }
 
-    /// Takes the stretch's shape out of the cache if it is there, and says whether that took finding its edges.
-    fn take_cached(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> (Option<CachedShape<B>>, bool) {
-        let has_same_kinds = |shape: &CachedShape<B>| {
-            shape.stretch.hash == stretch.hash && shape.stretch.kinds == stretch.kinds && !stretch.is_uncacheable
-        };
-        if target.device.runs_batches_as_graphs() {
-            let has_same_edges =
-                |shape: &CachedShape<B>| shape.written.keeps_conflicts(&shape.stretch.accesses, &stretch.accesses);
-            if let Some(index) = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && has_same_edges(shape)) {
-                return (Some(self.shapes.remove(index)), false);
-            }
-            if self.seen.get(&stretch.hash).is_none() && !self.shapes.iter().any(has_same_kinds) {
-                return (None, false);
-            }
+    /// Patches the stretch's graph, or builds one if its shape has repeated.
+    ///
+    /// # Safety
+    /// - The stretch is valid on the target's device, and its memory is allocated.
+    unsafe fn prepare(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> Run<B> {
+        if stretch.step_count() == 0 || stretch.is_uncacheable || self.most_shapes == 0 {
+            return Run::Miss;
         }
-        self.dependencies.find(stretch.step_count(), &stretch.accesses);
-        let edges = self.dependencies.edges();
-        let index = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && shape.edges == *edges);
-        // Its writes may have moved.
-        (index.map(|index| CachedShape { written: WrittenBytes::default(), ..self.shapes.remove(index) }), true)
+        let has_repeated = match self.take_cached(stretch) {
+            // SAFETY: the caller's duty.
+            Some(shape) => match unsafe { patch(shape, stretch, target.device) } {
+                Some(shape) => return Run::Hit(shape),
+                None => true,
+            },
+            None => self.has_found_edges && self.seen.get(&self.shape_hash(stretch)).is_some(),
+        };
+        // A full stream would block in the driver, under the queue's lock. A graph takes one place there.
+        let is_too_long = || target.device.runs_batches_as_graphs() && !(target.has_room)(stretch.step_count());
+        if !(target.device.backend.may_build_graphs() && (has_repeated || is_too_long())) {
+            return Run::Miss;
+        }
+        // SAFETY: the caller's duty.
+        unsafe { self.build(stretch, target) }.map_or(Run::Miss, Run::Built)
     }
 
-    fn find_edges(&mut self, stretch: &Stretch<B>, has_edges: &mut bool) {
-        if !std::mem::replace(has_edges, true) {
+    /// Takes the stretch's shape out of the cache, if it is there. Unless its kinds are new, a miss finds its edges.
+    fn take_cached(&mut self, stretch: &Stretch<B>) -> Option<CachedShape<B>> {
+        let has_same_kinds =
+            |shape: &CachedShape<B>| shape.stretch.hash == stretch.hash && shape.stretch.kinds == stretch.kinds;
+        let has_same_conflicts =
+            |shape: &CachedShape<B>| shape.written.keeps_conflicts(&shape.stretch.accesses, &stretch.accesses);
+        if let Some(index) = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && has_same_conflicts(shape)) {
+            return Some(self.shapes.remove(index));
+        }
+        if self.seen.get(&stretch.hash).is_none() && !self.shapes.iter().any(has_same_kinds) {
+            return None;
+        }
+        self.find_edges(stretch);
+        let edges = self.dependencies.edges();
+        let index = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && shape.edges == *edges)?;
+        // Its writes may have moved.
+        Some(CachedShape { written: WrittenBytes::default(), ..self.shapes.remove(index) })
+    }
+
+    fn find_edges(&mut self, stretch: &Stretch<B>) {
+        if !std::mem::replace(&mut self.has_found_edges, true) {
             self.dependencies.find(stretch.step_count(), &stretch.accesses);
         }
     }
@@ -190,11 +206,12 @@ impl<B: Backend> ShapeCache<B> {
         FixedState::default().hash_one((stretch.hash, self.dependencies.edges()))
     }
 
-    fn has_seen(&mut self, stretch: &Stretch<B>) -> bool {
-        self.seen.get(&self.shape_hash(stretch)).is_some()
-    }
-
     fn note_miss(&mut self, stretch: &Stretch<B>, device: &DeviceCore<B>) {
+        device.batches.counts.misses.fetch_add(1, Relaxed);
+        if stretch.is_uncacheable || self.most_shapes == 0 {
+            return;
+        }
+        self.find_edges(stretch);
         self.seen.insert(stretch.hash, ());
         self.seen.insert(self.shape_hash(stretch), ());
         self.streaks.extend(stretch, self.dependencies.edges(), &device.batches.warnings);
@@ -203,8 +220,9 @@ impl<B: Backend> ShapeCache<B> {
     /// `None` if the backend refuses. The steps then run directly, and a bad one gives its own error.
     ///
     /// # Safety
-    /// - The stretch is valid on the target's device, its memory is allocated, and its edges have been found.
+    /// - The stretch is valid on the target's device, and its memory is allocated.
     unsafe fn build(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> Option<CachedShape<B>> {
+        self.find_edges(stretch);
         // So that a shape which was pushed out must repeat again, and too many shapes do not rebuild on every run.
         self.seen.remove(&self.shape_hash(stretch));
         let (backend, edges) = (&*target.device.backend, self.dependencies.edges());
@@ -237,9 +255,12 @@ impl<B: Backend> ShapeCache<B> {
     /// Submits each step: in turn where that is the quickest, and where there are no graphs, over lanes.
     ///
     /// # Safety
-    /// - As for [`launch`](Self::launch). Where there are no graphs, the stretch's edges have been found.
+    /// - As for [`launch`](Self::launch).
     unsafe fn run_steps(&mut self, stretch: &Stretch<B>, target: &mut Target<'_, B>) -> Result<Launched> {
         let (device, origin, queue, mut rejection) = (target.device, target.stream, target.queue, None);
+        if !device.runs_batches_as_graphs() {
+            self.find_edges(stretch);
+        }
         let (steps, edges) = (stretch.steps(), self.dependencies.edges());
         let mut run = |step: usize, stream: &B::Stream, schedule: Option<&Schedule>| {
             // SAFETY: the caller's duty; and the stream is the queue's, or a lane that follows the step's edges.

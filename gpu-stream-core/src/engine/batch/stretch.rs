@@ -141,7 +141,7 @@ pub(crate) struct Stretch<B: Backend> {
     bodies: Vec<B::Function>,
     pub(super) origin: Origin,
     /// No graph can hold one of its steps.
-    pub(super) is_uncacheable: bool,
+    pub(crate) is_uncacheable: bool,
     /// It counts those that leave no step, too.
     pub(crate) operation_count: usize,
     /// Whether the operation that is being added is an allocation.
@@ -299,7 +299,7 @@ impl<B: Backend> Steps<B> for Stretch<B> {
 
 /// A hash that can go on with another value. It only finds candidates, or guides a choice that is right either way.
 #[inline]
-pub(super) fn mix(hash: u64, value: u64) -> u64 {
+pub(crate) fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(23) ^ value).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 

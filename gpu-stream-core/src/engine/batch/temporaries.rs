@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Stretch,
-    reuse::{DropPoint, DroppedBlocks, Source, Temporary, plan},
+    reuse::{DropPoint, DroppedBlocks, MANY_DROPPED, Source, Temporary, plan},
     stretch::mix,
 };
 use crate::{
@@ -20,8 +20,6 @@ use crate::{
     order::Dependencies,
 };
 
-/// Up to this size, blocks come in eight sizes for each doubling. So a temporary that grows a little keeps its address.
-const LARGEST_ROUNDED: usize = 64 << 20;
 const MOST_IDLE_BLOCKS: usize = 16_384;
 /// A plan is forgotten if it is not used while this many others, or that many sources, are made.
 const KEPT_PLANS: (usize, usize) = (256, 1 << 17);
@@ -62,7 +60,7 @@ pub(crate) struct Home<B: Backend> {
     last_use: Option<QueuePosition<B>>,
 }
 
-/// A block's size, whether its last buffer outlived its stretch, and its serial number.
+/// A block's size class, whether its last buffer outlived its stretch, and its serial number.
 type IdleKey = (usize, bool, u64);
 
 struct State<B: Backend> {
@@ -76,6 +74,8 @@ struct State<B: Backend> {
     made: Vec<Temporary>,
     drops: Vec<DropPoint>,
     dropped: DroppedBlocks<IdleBlock<B>>,
+    /// Of blocks that were too small. The stretch may have used them, so they are not freed before its end.
+    replaced_bytes: usize,
     sources: Recent<u64, Source>,
     plan_count: usize,
 }
@@ -84,13 +84,16 @@ impl<B: Backend> State<B> {
     fn take_idle(&mut self, (size, has_outlived): (usize, bool), queue: &Arc<Timeline<B>>) -> Option<IdleBlock<B>> {
         let mut alike = self.idle.range((size, has_outlived, 0)..=(size, has_outlived, u64::MAX));
         let key = *alike.find(|(_, block)| block.is_usable_on(queue))?.0;
-        self.idle_bytes -= size;
-        self.idle.remove(&key)
+        self.remove_idle(&key)
+    }
+
+    fn remove_idle(&mut self, key: &IdleKey) -> Option<IdleBlock<B>> {
+        self.idle.remove(key).inspect(|idle| self.idle_bytes -= idle.block.bytes())
     }
 
     fn put_idle(&mut self, block: IdleBlock<B>, has_outlived: bool) {
         self.idle_bytes += block.block.bytes();
-        self.idle.insert((block.block.bytes(), has_outlived, block.serial), block);
+        self.idle.insert((size_class(block.block.bytes()), has_outlived, block.serial), block);
     }
 
     fn take_dropped(&mut self, chosen: Option<(u32, IdleBlock<B>)>, queue: &Arc<Timeline<B>>) -> Option<IdleBlock<B>> {
@@ -98,7 +101,7 @@ impl<B: Backend> State<B> {
         if block.is_usable_on(queue) {
             return Some(block);
         }
-        self.dropped.push(index, block.block.bytes(), block);
+        self.dropped.push(index, size_class(block.block.bytes()), block);
         None
     }
 
@@ -123,8 +126,7 @@ impl<B: Backend> State<B> {
             let mut keys: Vec<_> = self.idle.iter().map(|(key, block)| (block.used_at, *key)).collect();
             keys.sort_unstable_by(|a, b| b.cmp(a));
             while let Some((_, key)) = keys.pop().filter(|_| self.is_over_cap()) {
-                self.idle_bytes -= key.0;
-                surplus.extend(self.idle.remove(&key));
+                surplus.extend(self.remove_idle(&key));
             }
         }
         surplus
@@ -133,8 +135,9 @@ impl<B: Backend> State<B> {
 
 pub(crate) struct Temporaries<B: Backend>(Mutex<State<B>>);
 
+/// One of eight sizes for each doubling.
 fn size_class(bytes: usize) -> usize {
-    if bytes > LARGEST_ROUNDED { bytes } else { bytes.next_multiple_of(1 << bytes.ilog2().saturating_sub(3)) }
+    bytes.next_multiple_of(1 << bytes.ilog2().saturating_sub(3))
 }
 
 impl<B: Backend> Temporaries<B> {
@@ -149,6 +152,7 @@ impl<B: Backend> Temporaries<B> {
             made,
             drops,
             dropped,
+            replaced_bytes: 0,
             sources: Recent::new(KEPT_PLANS.1),
             plan_count,
         })))
@@ -156,6 +160,9 @@ impl<B: Backend> Temporaries<B> {
 
     /// A block of at least `bytes`, which are not zero, for a buffer that `queue` makes after the steps that `hash` and
     /// `first_step` stand for. `allocate` gives a new block of a size. `None` if memory is short.
+    ///
+    /// A new block is exact, unless it replaces a smaller one of its class. So a buffer that grows a little on each run
+    /// keeps its address, and others take no more memory than they would outside a batch.
     pub(crate) fn take(
         self: &Arc<Self>,
         queue: &Arc<Timeline<B>>,
@@ -167,27 +174,41 @@ impl<B: Backend> Temporaries<B> {
         let key = mix(hash, state.made.len() as u64);
         let planned = state.sources.get(&key);
         let mut found = state.take(size, planned, queue);
-        if found.is_none() {
-            drop(state);
-            let new = allocate(size)?;
-            state = self.0.lock();
+        if found.as_ref().is_none_or(|idle| idle.block.bytes() < bytes) {
             state.next_serial += 1;
-            found = new.map(|block| IdleBlock { block, serial: state.next_serial, last_use: None, used_at: 0 });
-            found = found.or_else(|| {
+            let (serial, new_bytes) = found.as_ref().map_or((state.next_serial, bytes), |small| (small.serial, size));
+            state.replaced_bytes += found.as_ref().map_or(0, |small| small.block.bytes());
+            drop(state);
+            found.into_iter().for_each(IdleBlock::release);
+            let new = allocate(new_bytes)?.map(|block| IdleBlock { block, serial, last_use: None, used_at: 0 });
+            state = self.0.lock();
+            found = new.or_else(|| {
                 let any = state.dropped.take(size, |_| true);
                 state.take_dropped(any, queue)
             });
         }
-        let Some(IdleBlock { block, serial, last_use, .. }) = found else { return Ok(None) };
-        let number = state.first_number + state.made.len() as u64;
-        state.made.push(Temporary { key, planned, address: block.address, size, first_step });
+        let Some(idle) = found else { return Ok(None) };
+        if idle.block.bytes() < bytes {
+            drop(state);
+            idle.release();
+            return Ok(None);
+        }
+        let (IdleBlock { block, serial, last_use, .. }, number) = (idle, state.first_number + state.made.len() as u64);
+        state.made.push(Temporary { key, planned, address: block.address, bytes, size, first_step });
         Ok(Some((block, Home { temporaries: self.clone(), queue: queue.frontier.id, serial, number, last_use })))
+    }
+
+    /// Whether the stretch has dropped more than may be kept, and nothing has reused it. Only its end can free that.
+    pub(crate) fn is_stretch_over_cap(&self) -> bool {
+        let state = self.0.lock();
+        state.dropped.bytes + state.replaced_bytes > state.most_idle_bytes.max(MANY_DROPPED.1)
     }
 
     /// Makes the stretch's blocks idle. It plans anew if its shape `has_changed`, or the last plan did not fit.
     pub(super) fn end_stretch(&self, stretch: &Stretch<B>, dependencies: &mut Dependencies, has_changed: bool) {
         let mut guard = self.0.lock();
         let state = &mut *guard;
+        state.replaced_bytes = 0;
         if state.made.is_empty() {
             return;
         }
@@ -216,7 +237,7 @@ impl<B: Backend> Temporaries<B> {
 
     pub(super) fn idle_bytes(&self) -> usize {
         let state = self.0.lock();
-        state.idle_bytes + state.dropped.bytes
+        state.idle_bytes + state.dropped.iter().map(|idle| idle.block.bytes()).sum::<usize>()
     }
 
     /// Frees the blocks that no buffer has, after the work that used them.
@@ -253,7 +274,7 @@ impl<B: Backend> Home<B> {
         if let Some(index) = self.number.checked_sub(state.first_number) {
             let point = DropPoint { index: index as u32, made: state.made.len() as u32 };
             state.drops.push(point);
-            state.dropped.push(point.index, size, block);
+            state.dropped.push(point.index, size_class(size), block);
         } else if state.idle_bytes + size <= state.most_idle_bytes && state.idle.len() < MOST_IDLE_BLOCKS {
             state.put_idle(block, true);
         } else {

@@ -6,7 +6,10 @@ use super::{Operation, QueueCore};
 use crate::{
     backend::{Attempt, Backend, FirstContents},
     base::{Access, ElementType, Error, Place, Result, Site},
-    engine::{Allocation, Block, Command, Span, batch::Home},
+    engine::{
+        Allocation, Block, Command, Span,
+        batch::{Home, mix},
+    },
 };
 
 impl<B: Backend> QueueCore<B> {
@@ -122,12 +125,19 @@ impl<B: Backend> QueueCore<B> {
         self.check_not_capturing()?;
         let mut state = self.state.lock();
         state.batch.is_allocating = true;
-        let so_far = state.batch.pending.as_ref().map_or((0, 0), |(stretch, _)| (stretch.hash, stretch.step_count()));
+        let (hash, step) =
+            state.batch.pending.as_ref().map_or((0, 0), |(stretch, _)| (stretch.hash, stretch.step_count()));
         drop(state);
         if bytes == 0 || !self.device.backend.may_keep_temporaries() {
             return Ok(None);
         }
-        self.stream_batches().temporaries.take(&self.timeline, so_far, bytes, |size| {
+        // Batches on different lines may have the same kernels, and yet other dependencies.
+        let line = self.batch_location().map_or(0, |location| std::ptr::from_ref(location).addr());
+        let temporaries = &self.stream_batches().temporaries;
+        temporaries.take(&self.timeline, (mix(hash, line as u64), step), bytes, |size| {
+            if temporaries.is_stretch_over_cap() {
+                self.submit_deferred("an allocation over the cap on temporaries")?;
+            }
             self.release_dropped(size);
             match self.device.heap.device_block(&self.stream.raw, size, Attempt::First) {
                 Err(Error::OutOfMemory { .. }) => Ok(None),

@@ -7,8 +7,11 @@ use crate::{
     backend::Backend,
     base::{Access, Awaited, Place, Result, Site},
     engine::{Command, Endpoint, QueuePosition, Span2d, copy_rows},
+    order::Positions,
     sync::{Admission, CopyBudget},
 };
+
+const CALL: &str = "waiting for room to copy";
 
 /// What a copy does when the budget has no room for it.
 #[derive(Clone, Copy)]
@@ -24,14 +27,13 @@ impl<B: Backend> QueueCore<B> {
         budget: &'a CopyBudget<QueuePosition<B>>,
         bytes: usize,
     ) -> Result<Admission<'a, QueuePosition<B>>> {
-        const CALL: &str = "waiting for room to copy";
         // The admission is taken outside the wait, which may run callbacks that need room too.
         loop {
             if let Ok(admission) = budget.try_admit(bytes) {
                 return Ok(admission);
             }
             self.device().reactor_core().block(CALL, Awaited::Device, || {
-                budget.blocker(bytes).map_or(Ok(()), |blocker| blocker.submit_if_deferred(CALL.into()))?;
+                submit_blockers(budget, bytes)?;
                 Ok(budget.has_room(bytes))
             })?;
         }
@@ -49,8 +51,7 @@ impl<B: Backend> QueueCore<B> {
             (None, _) => None,
             (Some(budget), WhenFull::Block) => Some(self.admit(budget, bytes)?),
             (Some(budget), WhenFull::Refuse) => Some(budget.try_admit(bytes).or_else(|refusal| {
-                // The caller may try until there is room, which deferred copies would never make.
-                self.submit_deferred("a copy that is over budget")?;
+                submit_blockers(budget, bytes)?;
                 self.device().reactor_core().poll_missed();
                 Err(refusal)
             })?),
@@ -88,6 +89,17 @@ impl<B: Backend> QueueCore<B> {
             _ => self.submit(operation, |raw| unsafe { copy_rows(backend, raw, from.region(), to.region()) }),
         }
     }
+}
+
+/// Submits the deferred copies that keep `budget` from having room for `bytes`. The caller may go on to wait for that.
+pub(crate) fn submit_blockers<B: Backend>(budget: &CopyBudget<QueuePosition<B>>, bytes: usize) -> Result<()> {
+    let mut deferred = Positions::default();
+    budget.for_each_blocker(bytes, |copy| {
+        if copy.queue.deferred() == Some(copy.seq) {
+            deferred.add(&copy.queue, copy.seq);
+        }
+    });
+    deferred.iter().try_for_each(|copy| copy.submit_if_deferred(CALL.into()))
 }
 
 pub(crate) fn is_between_pinned<B: Backend>(from: Span2d<'_, B>, to: Span2d<'_, B>) -> bool {

@@ -16,18 +16,29 @@ use crate::{
     },
 };
 
+/// A batch whose closure is running.
+#[derive(Clone, Copy)]
+pub(super) struct RunningBatch {
+    queue: StreamId,
+    /// Tells it from other threads' batches on its queue.
+    id: u64,
+    pub(super) location: &'static Location<'static>,
+}
+
 thread_local! {
-    /// The queues on which this thread is inside a batch, each with that batch's line.
+    /// This thread's, one for each queue at most.
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
-    static OPEN: RefCell<Vec<(StreamId, &'static Location<'static>)>> = RefCell::new(Vec::new());
+    static RUNNING: RefCell<Vec<RunningBatch>> = RefCell::new(Vec::new());
 }
 
 /// The part of a queue's state that batches use.
 pub(super) struct BatchState<B: Backend> {
     /// What is claimed and not yet submitted, with the handle that it will be published by.
     pub(super) pending: Option<(Box<Stretch<B>>, OpHandle<B>)>,
-    /// The driver's error for a stretch that another queue had to submit. The queue's next call that submits returns it.
-    rejection: Option<Error>,
+    /// The batch that it is of.
+    owner: u64,
+    /// The driver's error for a stretch of each of these batches. Whoever submits a stretch, only its batch gets that.
+    rejections: Vec<(u64, Error)>,
     /// What ended the last stretch. It is worth a warning only if the batch goes on.
     ended_by: Option<Call>,
     stretch_count: usize,
@@ -37,7 +48,7 @@ pub(super) struct BatchState<B: Backend> {
 
 impl<B: Backend> Default for BatchState<B> {
     fn default() -> Self {
-        Self { pending: None, rejection: None, ended_by: None, stretch_count: 0, is_allocating: false }
+        Self { pending: None, owner: 0, rejections: Vec::new(), ended_by: None, stretch_count: 0, is_allocating: false }
     }
 }
 
@@ -45,7 +56,12 @@ impl<B: Backend> BatchState<B> {
     /// Whether a call that is not deferred has something to submit or to return first.
     #[inline]
     pub(super) fn is_unfinished(&self) -> bool {
-        self.pending.is_some() || self.rejection.is_some()
+        self.pending.is_some() || !self.rejections.is_empty()
+    }
+
+    fn take_rejection(&mut self, batch: u64) -> Result<()> {
+        let index = self.rejections.iter().position(|(owner, _)| *owner == batch);
+        index.map_or(Ok(()), |index| Err(self.rejections.swap_remove(index).1))
     }
 }
 
@@ -55,14 +71,16 @@ struct OpenBatch<'a, B: Backend>(&'a QueueCore<B>);
 impl<B: Backend> OpenBatch<'_, B> {
     fn close(&self) -> Result<()> {
         let queue = self.0;
-        OPEN.with(|open| open.borrow_mut().retain(|(id, _)| *id != queue.timeline.frontier.id));
-        queue.open_batches.fetch_sub(1, Relaxed);
-        queue.device.reactor_core().process.check()?;
-        let mut state = queue.state.lock();
-        let submitted = queue.submit_pending(&mut state, None);
-        (state.batch.ended_by, state.batch.stretch_count) = (None, 0);
-        drop(state);
-        queue.device.batches.note_closed(&queue.timeline);
+        let submitted = queue.device.reactor_core().process.check().and_then(|()| {
+            let mut state = queue.state.lock();
+            let submitted = queue.submit_pending(&mut state, None);
+            (state.batch.ended_by, state.batch.stretch_count) = (None, 0);
+            queue.open_batches.fetch_sub(1, Relaxed);
+            drop(state);
+            queue.device.batches.note_closed(&queue.timeline);
+            submitted
+        });
+        RUNNING.with(|running| running.borrow_mut().retain(|batch| batch.queue != queue.timeline.frontier.id));
         submitted.and_then(|()| queue.timeline.check())
     }
 }
@@ -89,7 +107,8 @@ impl<B: Backend> QueueCore<B> {
         self.timeline.set_queue(self);
         self.device.batches.note_opened(&self.timeline);
         self.open_batches.fetch_add(1, Relaxed);
-        OPEN.with(|open| open.borrow_mut().push((self.timeline.frontier.id, location)));
+        let (queue, id) = (self.timeline.frontier.id, self.batch_count.fetch_add(1, Relaxed));
+        RUNNING.with(|running| running.borrow_mut().push(RunningBatch { queue, id, location }));
         let open = OpenBatch(self);
         let outcome = work();
         let closed = std::mem::ManuallyDrop::new(open).close();
@@ -99,14 +118,17 @@ impl<B: Backend> QueueCore<B> {
     /// Whether this thread is inside a batch on this queue.
     #[inline]
     pub(crate) fn is_batching(&self) -> bool {
-        self.open_batches.load(Relaxed) > 0 && self.batch_location().is_some()
+        self.open_batches.load(Relaxed) > 0 && self.running_batch().is_some()
     }
 
     #[inline(never)]
+    pub(super) fn running_batch(&self) -> Option<RunningBatch> {
+        let is_here = |batch: &&RunningBatch| batch.queue == self.timeline.frontier.id;
+        RUNNING.try_with(|running| running.borrow().iter().find(is_here).copied()).ok().flatten()
+    }
+
     pub(super) fn batch_location(&self) -> Option<&'static Location<'static>> {
-        let find =
-            |open: &RefCell<Vec<_>>| open.borrow().iter().find(|(id, _)| *id == self.timeline.frontier.id).copied();
-        OPEN.try_with(find).ok().flatten().map(|(_, location)| location)
+        self.running_batch().map(|batch| batch.location)
     }
 
     pub(super) fn stream_batches(&self) -> &StreamBatches<B> {
@@ -139,9 +161,7 @@ impl<B: Backend> QueueCore<B> {
         operation: &Operation<'_, B>,
         add: impl FnOnce(&mut Stretch<B>) -> Result<()>,
     ) -> Result<u64> {
-        if self.timeline.deferred().is_none() {
-            self.make_room()?;
-        }
+        self.make_room_to_defer(operation.site)?;
         self.check_usable()?;
         let state = &mut *self.state.lock();
         let _submitting = self.begin_submitting();
@@ -151,6 +171,7 @@ impl<B: Backend> QueueCore<B> {
         }
         let (stretch, _) = state.batch.pending.as_mut().expect("joined or begun just now");
         (stretch.operation_count, stretch.is_allocating) = (stretch.operation_count + 1, is_allocating);
+        self.deferred_count.store(stretch.operation_count as u64, Relaxed);
         add(stretch).map(|()| state.seq)
     }
 
@@ -158,6 +179,10 @@ impl<B: Backend> QueueCore<B> {
     #[inline(always)]
     fn join_stretch(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<bool> {
         if state.batch.pending.as_ref().is_none_or(|(stretch, _)| stretch.operation_count >= MOST_OPERATIONS) {
+            return Ok(false);
+        }
+        if self.open_batches.load(Relaxed) > 1 && self.running_batch().is_none_or(|batch| batch.id != state.batch.owner)
+        {
             return Ok(false);
         }
         self.check_not_capturing()?;
@@ -171,7 +196,7 @@ impl<B: Backend> QueueCore<B> {
 
     #[inline(never)]
     fn begin_stretch(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<()> {
-        let batch = self.batch_location().expect("only a thread in a batch defers");
+        let RunningBatch { id, location: batch, .. } = self.running_batch().expect("only a thread in a batch defers");
         self.submit_pending(state, None)?;
         if let Some(call) = state.batch.ended_by.take() {
             self.device.batches.warnings.split(batch, call);
@@ -187,29 +212,36 @@ impl<B: Backend> QueueCore<B> {
         state.clock.tick(&self.timeline.frontier, state.seq);
         let stretch = self.stream_batches().new_stretch(Origin { batch, index: state.batch.stretch_count });
         state.batch.stretch_count += 1;
-        state.batch.pending = Some((stretch, handle));
+        (state.batch.pending, state.batch.owner) = (Some((stretch, handle)), id);
         Ok(())
     }
 
-    /// Submits the pending stretch, if there is one, because of `call`.
+    /// Submits the pending stretch, if there is one, and gives the driver's error for this thread's batch, if it has one.
     #[inline(never)]
     pub(super) fn submit_pending(&self, state: &mut QueueState<B>, call: Option<Call>) -> Result<()> {
+        let submitted = self.end_stretch(state, call);
+        let batch = (!state.batch.rejections.is_empty()).then(|| self.running_batch()).flatten();
+        submitted.and(batch.map_or(Ok(()), |batch| state.batch.take_rejection(batch.id)))
+    }
+
+    /// Submits the pending stretch, if there is one, because of `call`. An error has failed the timeline.
+    fn end_stretch(&self, state: &mut QueueState<B>, call: Option<Call>) -> Result<()> {
         if let Some((stretch, handle)) = state.batch.pending.take() {
             state.batch.ended_by = call.or(state.batch.ended_by.take());
             let (_submitting, mut bodies) = (self.begin_submitting(), Vec::new());
             let submitted = self.submit_stretch(state, (stretch, handle), &mut bodies);
             // Only now may the default queue and blocking queues pass each other again.
             self.timeline.set_deferred(None);
+            self.deferred_count.store(0, Relaxed);
             if !bodies.is_empty() {
                 self.keep_until(state.seq, bodies);
             }
             submitted?;
             self.timeline.reclaim();
         }
-        state.batch.rejection.take().map_or(Ok(()), Err)
+        Ok(())
     }
 
-    /// An error has failed the timeline.
     fn submit_stretch(
         &self,
         state: &mut QueueState<B>,
@@ -227,7 +259,8 @@ impl<B: Backend> QueueCore<B> {
         let launched =
             contain(|| unsafe { self.stream_batches().launch(stretch, target) }).and_then(|launched| launched);
         let Launched { work, rejection } = launched.map_err(|error| self.timeline.fail(error))?;
-        state.batch.rejection = state.batch.rejection.take().or(rejection);
+        // A batch has at most one, as its next stretch begins by returning it.
+        state.batch.rejections.extend(rejection.map(|error| (state.batch.owner, error)));
         self.record_and_publish(state, handle, work.saturating_sub(1) as u64)?;
         if self.has_legacy_order() {
             self.device.legacy.note(self.timeline.kind, &state.clock);
@@ -239,9 +272,8 @@ impl<B: Backend> QueueCore<B> {
     pub(crate) fn try_submit_deferred(&self, seq: u64, call: &Call) -> bool {
         let Some(mut state) = self.state.try_lock() else { return false };
         if state.seq == seq && state.batch.pending.is_some() {
-            let submitted = bookkeeping(|| self.submit_pending(&mut state, Some(call.clone())));
             // A failed timeline gives its own error.
-            state.batch.rejection = submitted.err().filter(|_| !self.timeline.has_failed());
+            let _ = bookkeeping(|| self.end_stretch(&mut state, Some(call.clone())));
         }
         true
     }

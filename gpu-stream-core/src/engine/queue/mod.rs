@@ -23,7 +23,7 @@ use std::sync::{
 };
 
 pub(crate) use claim::MOST_PARAMS;
-pub(crate) use copy::{WhenFull, is_between_pinned};
+pub(crate) use copy::{WhenFull, is_between_pinned, submit_blockers};
 pub(crate) use download::DownloadSlot;
 pub(super) use legacy::LegacyOrder;
 pub(super) use stream::{StreamCore, synchronize_raw};
@@ -57,6 +57,10 @@ pub(crate) struct QueueCore<B: Backend> {
     last_seq: AtomicU64,
     /// How many threads are inside a batch on it.
     open_batches: AtomicUsize,
+    /// How many there have been.
+    batch_count: AtomicU64,
+    /// A copy of the pending stretch's number of operations, for use without the lock.
+    deferred_count: AtomicU64,
     /// For the marker that the drop of an exposed queue submits. Making its event then could block.
     last_marker: SpinLock<Option<OpHandle<B>>>,
     pub(crate) stream: Arc<StreamCore<B>>,
@@ -80,6 +84,8 @@ impl<B: Backend> QueueCore<B> {
             is_submitting: AtomicBool::new(false),
             last_seq: AtomicU64::new(0),
             open_batches: AtomicUsize::new(0),
+            batch_count: AtomicU64::new(0),
+            deferred_count: AtomicU64::new(0),
             last_marker: SpinLock::new(None),
             stream,
             device: device.clone(),
