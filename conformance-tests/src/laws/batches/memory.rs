@@ -63,6 +63,10 @@ fn b4_a_buffer_may_be_dropped_while_its_work_is_pending<B: Backend>(rig: &Rig<B>
     let ([queue, other], [mut sum]) = (rig.queues(["compute", "other"])?, ready(rig)?);
     for run in 1..=RUNS {
         let (older, gate) = (other.upload(&[run; 4])?, hold_in_run(rig, &queue, run)?);
+        // Then only the pending work keeps its memory.
+        if run % 2 == 1 {
+            other.synchronize()?;
+        }
         let newer = queue.batch(|queue| {
             let inner = queue.upload(&[100; 4])?;
             queue.copy(&older, &mut sum)?;
