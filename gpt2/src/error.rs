@@ -14,7 +14,7 @@ pub enum Error {
     BadFile { path: PathBuf, problem: String },
 
     /// The request is longer than the model's context.
-    #[error("the prompt has {prompt} tokens and {new} more are asked for, but the model's context is {context}")]
+    #[error("too many tokens: {prompt} in the prompt and {new} to add, but the model's context is {context}")]
     #[allow(missing_docs, reason = "the message shows them")]
     BeyondContext { prompt: usize, new: usize, context: usize },
 

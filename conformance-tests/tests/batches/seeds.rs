@@ -166,3 +166,28 @@ fn b2_a_seed_gives_the_same_order_each_time() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn b2_the_head_of_a_long_chain_that_keeps_repeating_starts_before_the_closure_ends() -> Result<()> {
+    let queue = queue_on(Schedule::Seeded(0))?;
+    let (marker, raw) = (Marker::load(&queue.device())?, queue.raw()?.clone());
+    let mut buffers = [queue.zeros::<u32>(1)?, queue.zeros(1)?];
+    // How many of 60 launches have started by the closure's end, in each run.
+    let mut started_with = |chains: usize| {
+        let mut run = || {
+            let started = queue.batch(|queue| {
+                (0..60).try_for_each(|mark| {
+                    marker.launch(queue, 0, |args| args.write(&mut buffers[mark * chains / 60]))
+                })?;
+                raw.synchronize().map(|()| marker.log.lock().unwrap().len())
+            })?;
+            assert_eq!(marker.take(&queue)?.len(), 60);
+            Ok(started)
+        };
+        (0..6).map(|_| run()).collect::<Result<Vec<_>>>()
+    };
+    assert_eq!(started_with(2)?, [0; 6]);
+    queue.device().trim()?;
+    assert_eq!(started_with(1)?, [0, 0, 0, 0, 10, 10]);
+    Ok(())
+}

@@ -57,6 +57,10 @@ fn assert_named(name: &str, (warnings, line): (Vec<String>, u32)) {
 fn b1_a_warning_names_the_call_that_keeps_a_batch_from_being_one_cached_graph() -> Result<()> {
     assert_named("download", warnings_around(|queue, x| queue.download(&*x).map(|_| line!()))?);
     assert_named("host step", warnings_around(|queue, _| queue.host_step(|| Ok(())).map(|_| line!()))?);
+    assert_named("synchronize", warnings_around(|queue, _| queue.synchronize().map(|()| line!()))?);
+    let elsewhere = warnings_around(|queue, x| queue.sibling()?.fill(x, 1).map(|()| line!()))?;
+    assert!(elsewhere.0.iter().any(|warning| warning.contains("is not in the batch")), "{elsewhere:?}");
+    assert_named("fill", elsewhere);
     let mut count = 0;
     let ever_longer = warnings_around(|queue, x| {
         count += 1;
@@ -66,6 +70,7 @@ fn b1_a_warning_names_the_call_that_keeps_a_batch_from_being_one_cached_graph() 
     let theirs = || Foreign::<(InOut<u32>,)>::new("their sort", |(x,)| x.sort());
     // SAFETY: there is only the CPU body.
     let unkeyed = warnings_around(|queue, x| unsafe { queue.submit_foreign(theirs(), (x,)).map(|()| line!()) })?;
+    assert_eq!(unkeyed.0.len(), 1, "{unkeyed:?}");
     assert_named("their sort", unkeyed);
     // SAFETY: as above.
     let keyed = warnings_around(|queue, x| unsafe { queue.submit_foreign(theirs().keyed(()), (x,)).map(|()| 0) })?;

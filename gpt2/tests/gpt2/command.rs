@@ -62,7 +62,7 @@ fn counts_are_held_to_their_limits() {
     let (folder, prompt) = (saved.path(), "x".repeat(62));
     assert_eq!(printed(folder, &["--tokens", "0", "ab"]), "ab\n");
     assert_eq!(printed(folder, &["--tokens", "2", &prompt]).trim_end().len(), 64);
-    assert_refused(folder, &["--tokens", "3", &prompt], &["62 tokens", "context is 64"]);
+    assert_refused(folder, &["--tokens", "3", &prompt], &["62 in the prompt", "context is 64"]);
     assert_refused(folder, &["--tokens", "0", &"x".repeat(100_000)], &["context is 64"]);
     assert_refused(folder, &["--tokens", &usize::MAX.to_string(), "ab"], &["context is 64"]);
     for count in ["0", "257", "99999999999999999999"] {

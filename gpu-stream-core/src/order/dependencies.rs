@@ -49,11 +49,12 @@ pub(crate) struct WrittenBytes(OnceCell<RangeSet>);
 
 impl WrittenBytes {
     /// Whether `new` has the conflicts of `old`, as far as that shows without finding them: the two may differ only in
-    /// reads of bytes that no step writes, such as the row of an embedding. Each call has an `old` with the same writes.
-    pub(crate) fn keeps_conflicts(&self, old: &[StepAccess], new: &[StepAccess]) -> bool {
+    /// reads of bytes that no step writes, such as the row of an embedding. `old` is a part of `all`, which has the
+    /// same writes in each call.
+    pub(crate) fn keeps_conflicts(&self, all: &[StepAccess], old: &[StepAccess], new: &[StepAccess]) -> bool {
         let find_written = || {
             let mut written = RangeSet::default();
-            old.iter().filter(|it| it.access != Access::Read).for_each(|it| written.insert(it.extent.hull()));
+            all.iter().filter(|it| it.access != Access::Read).for_each(|it| written.insert(it.extent.hull()));
             written
         };
         let is_unwritten = |it: &StepAccess| !self.0.get_or_init(find_written).overlaps(&it.extent.hull());
@@ -224,7 +225,7 @@ pub(super) mod tests {
             if let (Some(changed), Some(other)) = (rng.choice(&mut new), other.first()) {
                 (changed.extent, changed.access) = (other.extent, other.access);
             }
-            if WrittenBytes::default().keeps_conflicts(&old, &new) {
+            if WrittenBytes::default().keeps_conflicts(&old, &old, &new) {
                 kept += usize::from(old != new);
                 found.find(5, &old);
                 let edges = found.edges().clone();

@@ -10,6 +10,7 @@ use crate::laws::existing_kernels::{AddToPages, AddToTile, PAGE_LEN, meet, twice
 register! {
     b1_counters_show_a_miss_a_rebuild_and_then_hits_with_a_patch_for_each_change;
     b1_a_patch_changes_no_run_that_is_queued_already;
+    b1_a_long_chain_may_change_anywhere_after_many_equal_runs;
     b1_ranges_may_change_the_edges_or_be_empty;
     b1_buffers_may_change_and_swap;
     b1_fills_of_every_width_may_change;
@@ -56,6 +57,50 @@ fn b1_a_patch_changes_no_run_that_is_queued_already<B: Backend>(rig: &Rig<B>) ->
     drop(gates);
     assert_eq!(fetch(&queue, &rows)?, (1..=20).flat_map(|run| [run; 4]).collect::<Vec<_>>());
     assert_cached(rig);
+    Ok(())
+}
+
+/// The head of a chain that keeps repeating is launched before the rest is known.
+fn b1_a_long_chain_may_change_anywhere_after_many_equal_runs<B: Backend>(rig: &Rig<B>) -> Verdict {
+    const LINKS: u32 = 24;
+    let (queue, [mut x, y]) = (rig.queue("compute")?, ready(rig)?);
+    let (mut in_x, mut in_y) = (0_u32, 0_u32);
+    // Each link triples `x` and adds to it, so the order shows. One may stand apart from the chain.
+    let mut chain = |amount: u32, links: u32, apart: Option<u32>| -> Verdict {
+        queue.batch(|queue| {
+            (0..links).try_for_each(|link| {
+                if apart == Some(link) {
+                    in_y = in_y.wrapping_add(amount);
+                    return bump(rig, queue, &y, amount);
+                }
+                let mut twice = queue.zeros::<u32>(4)?;
+                (0..2).try_for_each(|_| rig.kernels.add(queue, &x, &mut twice))?;
+                rig.kernels.add(queue, &twice, &mut x)?;
+                in_x = in_x.wrapping_mul(3).wrapping_add(amount + link);
+                bump(rig, queue, &x, amount + link)
+            })
+        })?;
+        assert_eq!([fetch(&queue, &x)?, fetch(&queue, &y)?], [[in_x; 4], [in_y; 4]], "{links} links, {apart:?} apart");
+        Ok(())
+    };
+    let changes =
+        [(3, None), (4, None), (5, None), (LINKS + 1, None), (2 * LINKS, None), (LINKS, Some(1)), (LINKS, Some(20))];
+    for (links, apart) in changes {
+        // The changed shape is new the first time, and cached the second.
+        for is_cached in [false, true] {
+            rig.trim()?;
+            (0..if is_cached { 3 } else { 0 }).try_for_each(|run| chain(run, links, apart))?;
+            (0..RUNS).try_for_each(|run| chain(run, LINKS, None))?;
+            let before = rig.counters();
+            chain(100, LINKS, None)?;
+            let after = rig.counters();
+            assert_eq!(after.batch_hits - before.batch_hits, 1);
+            assert!(after.batch_patches - before.batch_patches >= LINKS.into());
+            // The head has then been patched for another shape's run, and must not keep those values.
+            chain(200, links, apart)?;
+            chain(100, LINKS, None)?;
+        }
+    }
     Ok(())
 }
 

@@ -68,7 +68,7 @@ impl<'f, S: Signature> Foreign<'f, S> {
         self
     }
 
-    /// Lets a [batch](Queue::batch) defer this work. `key` holds all that it depends on but its name and its arguments.
+    /// Lets a [batch](Queue::batch) defer this work. `key` holds all that it depends on, except its name and its arguments.
     ///
     /// On CUDA the closure given to [`on`](Self::on) then gets a private stream under capture, and is not called again
     /// while the key and the arguments stay the same. Outside a batch the key changes nothing.

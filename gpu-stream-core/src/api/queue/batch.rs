@@ -13,7 +13,7 @@ impl<B: Backend> Queue<B> {
     /// dependencies are the batch's *shape*. A new shape is launched directly. Once it repeats it is cached as a graph,
     /// and later runs patch only what has changed. [`Counters`](crate::Counters) show which of these happens.
     ///
-    /// Launches, fills, copies on the device, allocations, uploads of up to 2 MiB and [keyed](crate::Foreign::keyed)
+    /// Launches, fills, copies on the device or to and from its pinned memory, allocations, uploads of up to 2 MiB and [keyed](crate::Foreign::keyed)
     /// foreign work are deferred, if this thread submits them to this queue or a clone. Any other call submits them
     /// first, and so do whatever else needs them and the closure's end, on an error or a panic too. An error of the
     /// driver may come from the call that submits. A batch within a batch is a part of it.

@@ -74,6 +74,7 @@ impl<B: Backend> Stream for Queue<B> {
         self.direct("a poll")?.is_done()
     }
 
+    #[track_caller]
     fn synchronize(&self) -> Result<()> {
         self.direct("a synchronize")?.synchronize()
     }

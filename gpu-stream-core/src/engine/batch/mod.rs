@@ -2,6 +2,7 @@
 //!
 //! `queue/defer.rs` decides when a stretch begins and ends. Nothing here orders one queue after another.
 
+mod cached;
 mod captures;
 mod foreign_key;
 mod reuse;
@@ -21,8 +22,8 @@ use shapes::ShapeCache;
 pub(crate) use shapes::{Launched, Target};
 pub(crate) use stretch::{MOST_OPERATIONS, Origin, Stretch, mix};
 pub(crate) use temporaries::{Home, Temporaries};
-pub(crate) use warnings::Call;
 use warnings::Warnings;
+pub(crate) use warnings::{Call, Split};
 
 use super::timeline::Timeline;
 use crate::{
@@ -157,6 +158,18 @@ impl<B: Backend> DeviceBatches<B> {
 impl<B: Backend> StreamBatches<B> {
     pub(crate) fn new_stretch(&self, origin: Origin) -> Box<Stretch<B>> {
         self.shapes.lock().empty_stretch(origin)
+    }
+
+    /// Launches the stretch so far, if it is the head of the shape that is expected.
+    ///
+    /// # Safety
+    /// - As for [`launch`](Self::launch), whose errors it has too.
+    pub(crate) unsafe fn launch_head(&self, stretch: &mut Stretch<B>, target: Target<'_, B>) -> Result<()> {
+        let mut shapes = self.shapes.lock();
+        // SAFETY: the caller's duty.
+        let launched = unsafe { shapes.launch_head(stretch, target) };
+        self.graph_count.store(shapes.len(), Relaxed);
+        launched
     }
 
     /// Puts the stretch on the target's stream. An error means that the order of its operations is lost.

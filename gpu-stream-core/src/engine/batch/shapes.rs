@@ -10,25 +10,20 @@ use std::{
 
 use foldhash::quality::FixedState;
 
-use super::{Origin, Stretch, Temporaries, warnings::MissStreaks};
+use super::{Origin, Stretch, Temporaries, cached::CachedShape, warnings::MissStreaks};
 use crate::{
     backend::Backend,
     base::{Error, Priority, Recent, Result, StreamOptions, contain},
     engine::{
         DeviceCore,
-        graph::{Lanes, PatchableGraph, StepTracer},
+        graph::{Lanes, StepTracer},
     },
-    order::{Dependencies, Edges, Schedule, WrittenBytes},
+    order::{Dependencies, Schedule, WrittenBytes},
     traits::Stream,
 };
 
 /// The queue's own stream, and sixteen more.
 const MOST_LANES: usize = 17;
-/// A graph's launch takes the host a microsecond for each of its branches, so they are limited.
-const MOST_BRANCHES: usize = 32;
-/// This many patches, or branches, take as much room on a stream as one launch.
-const PATCHES_PER_LAUNCH: usize = 64;
-const BRANCHES_PER_LAUNCH: usize = 8;
 /// A shape counts as repeated if it comes again within about this many others.
 const REMEMBERED_SHAPES: usize = 256;
 
@@ -44,26 +39,13 @@ pub(crate) struct Target<'a, B: Backend> {
     pub(crate) bodies: &'a mut Vec<B::Function>,
 }
 
-/// A stretch that is on its stream.
+/// Steps that are on their stream.
+#[derive(Default)]
 pub(crate) struct Launched {
-    /// The room that it takes there, in launches.
+    /// The room that they take there, in launches.
     pub(crate) work: usize,
     /// The first error that the driver gave for a step. The other steps run all the same, as they would unbatched.
     pub(crate) rejection: Option<Error>,
-}
-
-struct CachedShape<B: Backend> {
-    /// The latest run, which is what the graph does now.
-    stretch: Box<Stretch<B>>,
-    edges: Edges,
-    /// By `stretch`.
-    written: WrittenBytes,
-    graph: Option<PatchableGraph<B>>,
-    branch_count: usize,
-    /// How many steps were patched for the latest run.
-    patch_count: usize,
-    /// [`Heap::unpin_count`](crate::engine::memory::Heap::unpin_count) at that run.
-    unpin_count: usize,
 }
 
 /// How a stretch runs.
@@ -105,7 +87,31 @@ impl<B: Backend> ShapeCache<B> {
     pub(super) fn empty_stretch(&mut self, origin: Origin) -> Box<Stretch<B>> {
         let mut stretch = self.spare.take().unwrap_or_else(|| Box::new(Stretch::new(origin)));
         stretch.restart(origin);
+        stretch.expected_head = self.expected(origin).map(|index| self.shapes[index].head_len).filter(|len| *len > 0);
         stretch
+    }
+
+    fn expected(&self, origin: Origin) -> Option<usize> {
+        self.shapes.iter().rposition(|shape| shape.is_expected() && shape.stretch.origin == origin)
+    }
+
+    /// # Safety
+    /// - As for [`StreamBatches::launch`](super::StreamBatches::launch).
+    pub(super) unsafe fn launch_head(&mut self, stretch: &mut Stretch<B>, mut target: Target<'_, B>) -> Result<()> {
+        let len = stretch.step_count();
+        (stretch.expected_head, self.has_found_edges) = (None, false);
+        let is_head = |index: &usize| self.shapes[*index].head_len == len && self.shapes[*index].begins_with(stretch);
+        let Some(index) = self.expected(stretch.origin).filter(|_| !stretch.is_uncacheable).filter(is_head) else {
+            return Ok(());
+        };
+        let mut shape = self.shapes.remove(index);
+        // SAFETY: the caller's duty.
+        if unsafe { shape.patch(stretch, target.device) } {
+            // SAFETY: the caller's duty.
+            stretch.head = Some((len, unsafe { self.run(Some(&mut shape), stretch, 0, &mut target) }?));
+            self.shapes.push(shape);
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -117,20 +123,12 @@ impl<B: Backend> ShapeCache<B> {
         temporaries: &Temporaries<B>,
     ) -> Result<Launched> {
         self.has_found_edges = false;
+        let (head_len, head) = stretch.head.take().unwrap_or_default();
         // SAFETY: the caller's duty.
-        let mut run = unsafe { self.prepare(&stretch, &target) };
-        // SAFETY: the caller's duty, and the edges or the stream order the steps' conflicts.
-        let launched = contain(|| unsafe {
-            match &mut run {
-                Run::Hit(CachedShape { graph: Some(graph), branch_count, patch_count, .. })
-                | Run::Built(CachedShape { graph: Some(graph), branch_count, patch_count, .. }) => {
-                    let rejection = target.device.backend.annotate("batch", || graph.launch(target.stream)).err();
-                    let work = 1 + *branch_count / BRANCHES_PER_LAUNCH + *patch_count / PATCHES_PER_LAUNCH;
-                    Ok(Launched { work, rejection })
-                }
-                _ => self.run_steps(&stretch, &mut target),
-            }
-        });
+        let mut run = unsafe { self.prepare(&stretch, head_len, &target) };
+        let shape = if let Run::Hit(shape) | Run::Built(shape) = &mut run { Some(shape) } else { None };
+        // SAFETY: the caller's duty, and the head is on the stream.
+        let rest = contain(|| unsafe { self.run(shape, &stretch, head_len, &mut target) });
         // The device is busy now, so the rest costs no time.
         *target.bodies = stretch.take_bodies();
         let counts = &target.device.batches.counts;
@@ -141,47 +139,65 @@ impl<B: Backend> ShapeCache<B> {
             Run::Miss => {}
         }
         temporaries.end_stretch(&stretch, &mut self.dependencies, !matches!(run, Run::Hit(_)));
+        let origin = stretch.origin;
+        self.shapes.iter_mut().filter(|other| other.stretch.origin == origin).for_each(|other| other.note_run(false));
         if let Run::Hit(mut shape) | Run::Built(mut shape) = run {
-            self.streaks.end(stretch.origin);
+            self.streaks.end(origin);
+            shape.note_run(true);
             std::mem::swap(&mut shape.stretch, &mut stretch);
             self.shapes.push(shape);
-            self.shapes.drain(..self.shapes.len().saturating_sub(self.most_shapes));
+            if self.shapes.len() > self.most_shapes {
+                self.shapes.remove(0);
+                target.device.batches.warnings.cache_is_full(origin, self.most_shapes);
+            }
         }
         self.spare = Some(stretch);
-        launched?
+        rest?.map(|rest| Launched { work: head.work + rest.work, rejection: head.rejection.or(rest.rejection) })
     }
 
-    /// Patches the stretch's graph, or builds one if its shape has repeated.
+    /// Patches the stretch's graph, or builds one if its shape has repeated. `head_len` steps have been launched.
     ///
     /// # Safety
     /// - The stretch is valid on the target's device, and its memory is allocated.
-    unsafe fn prepare(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> Run<B> {
+    unsafe fn prepare(&mut self, stretch: &Stretch<B>, head_len: usize, target: &Target<'_, B>) -> Run<B> {
         if stretch.step_count() == 0 || stretch.is_uncacheable || self.most_shapes == 0 {
             return Run::Miss;
         }
         let has_repeated = match self.take_cached(stretch) {
+            Some(shape) if head_len > 0 && head_len != shape.head_len => {
+                self.shapes.push(shape);
+                return Run::Miss;
+            }
             // SAFETY: the caller's duty.
-            Some(shape) => match unsafe { patch(shape, stretch, target.device) } {
-                Some(shape) => return Run::Hit(shape),
-                None => true,
+            Some(mut shape) => match unsafe { shape.patch(stretch, target.device) } {
+                true => return Run::Hit(shape),
+                false => true,
             },
             None => self.has_found_edges && self.seen.get(&self.shape_hash(stretch)).is_some(),
         };
         // A full stream would block in the driver, under the queue's lock. A graph takes one place there.
         let is_too_long = || target.device.runs_batches_as_graphs() && !(target.has_room)(stretch.step_count());
-        if !(target.device.backend.may_build_graphs() && (has_repeated || is_too_long())) {
+        if !(head_len == 0 && target.device.backend.may_build_graphs() && (has_repeated || is_too_long())) {
             return Run::Miss;
         }
+        self.find_edges(stretch);
+        // So that a shape which was pushed out must repeat again, and too many shapes do not rebuild on every run.
+        self.seen.remove(&self.shape_hash(stretch));
         // SAFETY: the caller's duty.
-        unsafe { self.build(stretch, target) }.map_or(Run::Miss, Run::Built)
+        let built = unsafe { CachedShape::build(stretch, &self.dependencies, target) };
+        // If the backend refuses, the steps run directly, and a bad one gives its own error.
+        built
+            .inspect_err(|error| target.device.batches.warnings.no_graph(stretch.origin, error))
+            .map_or(Run::Miss, Run::Built)
     }
 
     /// Takes the stretch's shape out of the cache, if it is there. Unless its kinds are new, a miss finds its edges.
     fn take_cached(&mut self, stretch: &Stretch<B>) -> Option<CachedShape<B>> {
         let has_same_kinds =
             |shape: &CachedShape<B>| shape.stretch.hash == stretch.hash && shape.stretch.kinds == stretch.kinds;
-        let has_same_conflicts =
-            |shape: &CachedShape<B>| shape.written.keeps_conflicts(&shape.stretch.accesses, &stretch.accesses);
+        let has_same_conflicts = |shape: &CachedShape<B>| {
+            shape.written.keeps_conflicts(&shape.stretch.accesses, &shape.stretch.accesses, &stretch.accesses)
+        };
         if let Some(index) = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && has_same_conflicts(shape)) {
             return Some(self.shapes.remove(index));
         }
@@ -191,8 +207,10 @@ impl<B: Backend> ShapeCache<B> {
         self.find_edges(stretch);
         let edges = self.dependencies.edges();
         let index = self.shapes.iter().rposition(|shape| has_same_kinds(shape) && shape.edges == *edges)?;
+        let mut shape = self.shapes.remove(index);
         // Its writes may have moved.
-        Some(CachedShape { written: WrittenBytes::default(), ..self.shapes.remove(index) })
+        shape.written = WrittenBytes::default();
+        Some(shape)
     }
 
     fn find_edges(&mut self, stretch: &Stretch<B>) {
@@ -217,46 +235,22 @@ impl<B: Backend> ShapeCache<B> {
         self.streaks.extend(stretch, self.dependencies.edges(), &device.batches.warnings);
     }
 
-    /// `None` if the backend refuses. The steps then run directly, and a bad one gives its own error.
+    /// Submits the steps from `first` on: by the shape's graphs, or without those in turn, or over lanes.
     ///
     /// # Safety
-    /// - The stretch is valid on the target's device, and its memory is allocated.
-    unsafe fn build(&mut self, stretch: &Stretch<B>, target: &Target<'_, B>) -> Option<CachedShape<B>> {
-        self.find_edges(stretch);
-        // So that a shape which was pushed out must repeat again, and too many shapes do not rebuild on every run.
-        self.seen.remove(&self.shape_hash(stretch));
-        let (backend, edges) = (&*target.device.backend, self.dependencies.edges());
-        let mut shape = CachedShape {
-            stretch: Box::new(Stretch::new(stretch.origin)),
-            edges: edges.clone(),
-            written: WrittenBytes::default(),
-            graph: None,
-            branch_count: 0,
-            patch_count: 0,
-            unpin_count: target.device.heap.unpin_count(),
-        };
-        if target.device.runs_batches_as_graphs() {
-            let schedule = spread(stretch, &self.dependencies, MOST_BRANCHES);
-            let (steps, order) =
-                ((stretch, &schedule.as_edges(edges)), schedule.order.iter().map(|step| *step as usize));
+    /// - As for [`launch`](Self::launch). The stream has the earlier steps, and the shape is patched for the stretch.
+    unsafe fn run(
+        &mut self,
+        shape: Option<&mut CachedShape<B>>,
+        stretch: &Stretch<B>,
+        first: usize,
+        target: &mut Target<'_, B>,
+    ) -> Result<Launched> {
+        if let Some(shape) = shape.filter(|shape| shape.has_graphs()) {
             // SAFETY: the caller's duty.
-            let build = |builder| unsafe {
-                PatchableGraph::build(backend, builder, steps, order, |_| target.stream.priority())
-            };
-            let graph = backend.graph_builder().and_then(|builder| builder.map(build).transpose());
-            shape.graph = Some(
-                graph.inspect_err(|error| target.device.batches.warnings.no_graph(stretch.origin, error)).ok()??,
-            );
-            shape.branch_count = schedule.lane_count;
+            let (work, outcome) = unsafe { shape.launch(first..stretch.step_count(), target) };
+            return Ok(Launched { work, rejection: outcome.err() });
         }
-        Some(shape)
-    }
-
-    /// Submits each step: in turn where that is the quickest, and where there are no graphs, over lanes.
-    ///
-    /// # Safety
-    /// - As for [`launch`](Self::launch).
-    unsafe fn run_steps(&mut self, stretch: &Stretch<B>, target: &mut Target<'_, B>) -> Result<Launched> {
         let (device, origin, queue, mut rejection) = (target.device, target.stream, target.queue, None);
         if !device.runs_batches_as_graphs() {
             self.find_edges(stretch);
@@ -276,7 +270,7 @@ impl<B: Backend> ShapeCache<B> {
                 rejection.get_or_insert(error);
             }
         };
-        let schedule = (!device.runs_batches_as_graphs()).then(|| spread(stretch, &self.dependencies, MOST_LANES));
+        let schedule = (!device.runs_batches_as_graphs()).then(|| stretch.spread(&self.dependencies, MOST_LANES));
         let options_of_lane =
             |lane| StreamOptions::new(format!("{queue} (lane {lane})")).priority(Priority::Absolute(origin.priority()));
         // If there are no more streams to be had, the queue's own will do.
@@ -287,40 +281,13 @@ impl<B: Backend> ShapeCache<B> {
         });
         match lanes {
             Some((lanes, schedule)) => lanes.run(origin, (edges, schedule), |step, stream| {
-                run(step, stream, Some(schedule));
+                if step >= first {
+                    run(step, stream, Some(schedule));
+                }
                 Ok(())
             })?,
-            None => (0..steps.len()).for_each(|step| run(step, origin, None)),
+            None => (first..steps.len()).for_each(|step| run(step, origin, None)),
         }
-        Ok(Launched { work: steps.len(), rejection })
+        Ok(Launched { work: steps.len() - first, rejection })
     }
-}
-
-fn spread<B: Backend>(stretch: &Stretch<B>, dependencies: &Dependencies, most_lanes: usize) -> Schedule {
-    Schedule::spread(dependencies, most_lanes, |step| stretch.steps()[step].is_quick_allocation())
-}
-
-/// Makes the shape's graph do what `stretch` does. `None` if a step cannot be patched.
-///
-/// # Safety
-/// - The stretch has the shape's kinds, is valid on this device, and its memory is allocated.
-unsafe fn patch<B: Backend>(
-    mut shape: CachedShape<B>,
-    stretch: &Stretch<B>,
-    device: &DeviceCore<B>,
-) -> Option<CachedShape<B>> {
-    let (mut patch_count, unpin_count) = (0, device.heap.unpin_count());
-    for (index, (new, old)) in stretch.steps().iter().zip(shape.stretch.steps()).enumerate() {
-        if new.differs_from(old) || (unpin_count != shape.unpin_count && new.pinned_bytes() > 0) {
-            // SAFETY: the caller's duty.
-            let patched = shape.graph.as_mut().map(|graph| unsafe { graph.patch(&device.backend, stretch, index) });
-            if matches!(patched, Some(Ok(false) | Err(_))) {
-                device.batches.warnings.no_patch(stretch.origin, new.site().into());
-                return None;
-            }
-            patch_count += 1;
-        }
-    }
-    device.batches.counts.patches.fetch_add(patch_count as u64, Relaxed);
-    Some(CachedShape { patch_count, unpin_count, ..shape })
 }

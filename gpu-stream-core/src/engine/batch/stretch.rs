@@ -4,12 +4,12 @@ use std::{hash::BuildHasher, ops::Range, panic::Location, sync::Arc};
 
 use foldhash::quality::FixedState;
 
-use super::captures::Capture;
+use super::{Launched, captures::Capture};
 use crate::{
     backend::{Address, ArgumentWords, Backend, GraphNode, LaunchContext, LaunchDescription, MemoryAccess},
     base::{Access, Grid, OpName, Place, Result, Site},
     engine::{BufferAccess, Command, LoadedKernel, Operation, Span, graph::Steps},
-    order::StepAccess,
+    order::{Dependencies, Schedule, StepAccess},
 };
 
 /// A stretch ends after this many operations. The first launch of a graph of twice as many nodes blocks in the driver.
@@ -146,19 +146,55 @@ pub(crate) struct Stretch<B: Backend> {
     pub(crate) operation_count: usize,
     /// Whether the operation that is being added is an allocation.
     pub(crate) is_allocating: bool,
+    /// At this many steps it may be the head of a cached shape.
+    pub(super) expected_head: Option<usize>,
+    /// How many steps have been launched as that head, and with what outcome.
+    pub(super) head: Option<(usize, Launched)>,
 }
 
 impl<B: Backend> Stretch<B> {
     pub(super) fn new(origin: Origin) -> Self {
         let (steps, len, kinds, hash, accesses, bodies, is_uncacheable, operation_count, is_allocating) =
             Default::default();
-        Self { steps, len, kinds, hash, accesses, bodies, origin, is_uncacheable, operation_count, is_allocating }
+        Self {
+            steps,
+            len,
+            kinds,
+            hash,
+            accesses,
+            bodies,
+            origin,
+            is_uncacheable,
+            operation_count,
+            is_allocating,
+            expected_head: None,
+            head: None,
+        }
     }
 
     pub(super) fn restart(&mut self, origin: Origin) {
         self.kinds.clear();
         self.accesses.clear();
         (self.len, self.hash, self.origin, self.is_uncacheable, self.operation_count) = (0, 0, origin, false, 0);
+    }
+
+    #[inline]
+    pub(crate) fn may_be_head(&self) -> bool {
+        self.expected_head == Some(self.len)
+    }
+
+    pub(super) fn spread(&self, dependencies: &Dependencies, most_lanes: usize) -> Schedule {
+        Schedule::spread(dependencies, most_lanes, |step| self.steps[step].is_quick_allocation())
+    }
+
+    /// Makes a step do what `new` does, which is of the same kinds.
+    pub(super) fn copy_step(&mut self, index: usize, new: &Step<B>) {
+        match (&mut self.steps[index].action, &new.action) {
+            (Action::Command(old), Action::Command(new)) => old.set(new),
+            (Action::Captured(old), Action::Captured(new)) => *old = new.clone(),
+            (Action::Body { words: old, .. }, Action::Body { words: new, .. }) => old.clone_from(new),
+            _ => {}
+        }
     }
 
     pub(super) fn steps(&self) -> &[Step<B>] {

@@ -25,6 +25,23 @@ pub(crate) struct Call {
     location: Option<&'static Location<'static>>,
 }
 
+/// Why a call ends a stretch.
+#[derive(Clone, Copy)]
+pub(crate) enum Split {
+    NotDeferred,
+    NoKey,
+    /// It comes from another queue or thread, or from the host.
+    NeedsPendingWork,
+    WaitsForStalledWork,
+}
+
+impl Call {
+    #[track_caller]
+    pub(crate) fn of_caller(name: &'static str) -> Self {
+        Self { name: OpName::Builtin(name), location: Some(Location::caller()) }
+    }
+}
+
 impl From<Site<'_>> for Call {
     fn from(site: Site<'_>) -> Self {
         Self { name: site.name.clone(), location: Some(site.location) }
@@ -52,12 +69,30 @@ type Warning = (&'static Location<'static>, &'static str, Result<&'static Locati
 pub(crate) struct Warnings(Mutex<HashSet<Warning>>);
 
 impl Warnings {
-    pub(crate) fn split(&self, batch: &'static Location<'static>, call: Call) {
-        self.warn(batch, call, "cannot be deferred, or needs deferred work, so the batch is not one graph");
+    pub(crate) fn split(&self, batch: &'static Location<'static>, call: Call, why: Split) {
+        let problem = match why {
+            Split::NoKey => "is foreign work with no key, so it splits the batch; see `Foreign::keyed`",
+            Split::NotDeferred if call.name.as_str() == "upload" => {
+                "is over 2 MiB, so it splits the batch; move it out, or copy from pinned memory"
+            }
+            Split::NotDeferred => "is not deferred, so it splits the batch; move it before or after the batch",
+            Split::NeedsPendingWork => {
+                "is not in the batch and needs its pending work, so it splits the batch; move it after the batch"
+            }
+            Split::WaitsForStalledWork => "must wait for a gate, a host step or another batch, so it splits the batch",
+        };
+        if self.is_new(batch, "split", &call) {
+            tracing::warn!("in the batch at {}:{}, {call} {problem}", batch.file(), batch.line());
+        }
     }
 
-    pub(crate) fn no_key(&self, batch: &'static Location<'static>, call: Call) {
-        self.warn(batch, call, "is foreign work with no key, so the batch is not one graph; see `Foreign::keyed`");
+    pub(super) fn cache_is_full(&self, Origin { batch, .. }: Origin, graphs: usize) {
+        if self.0.lock().insert((batch, "full", Err(""))) {
+            let (file, line) = (batch.file(), batch.line());
+            tracing::warn!(
+                "the batch at {file}:{line} has pushed a shape out of a cache of {graphs}; if more than that take turns, raise `batch_graphs`"
+            );
+        }
     }
 
     pub(crate) fn no_child(&self, batch: &'static Location<'static>, call: Call) {
@@ -75,10 +110,14 @@ impl Warnings {
     }
 
     fn warn(&self, batch: &'static Location<'static>, call: Call, problem: &'static str) {
-        let name = if let OpName::Builtin(name) = call.name { name } else { "" };
-        if self.0.lock().insert((batch, problem, call.location.ok_or(name))) {
+        if self.is_new(batch, problem, &call) {
             tracing::warn!("in the batch at {}:{}, {call} {problem}", batch.file(), batch.line());
         }
+    }
+
+    fn is_new(&self, batch: &'static Location<'static>, problem: &'static str, call: &Call) -> bool {
+        let name = if let OpName::Builtin(name) = call.name { name } else { "" };
+        self.0.lock().insert((batch, problem, call.location.ok_or(name)))
     }
 }
 
@@ -120,8 +159,7 @@ impl MissStreaks {
             let is_alike =
                 |step: &usize| *step < streak.edges.step_count() && edges.before(*step) == streak.edges.before(*step);
             let first_unlike = (0..begun - 1).take_while(is_alike).count();
-            let problem =
-                "is where the kernels or their dependencies differ from run to run, so the batch is not cached";
+            let problem = "is where the shape changes: the last 8 runs each had new kernels or dependencies, and only a shape that repeats is cached";
             warnings.warn(stretch.origin.batch, stretch.steps()[first_unlike].site().into(), problem);
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     base::{Error, Result, StreamId, bookkeeping, contain, locks::thread_local},
     engine::{
         Command, LoadedKernel, OpHandle,
-        batch::{Call, Launched, MOST_OPERATIONS, Origin, StreamBatches, Stretch, Target},
+        batch::{Call, Launched, MOST_OPERATIONS, Origin, Split, StreamBatches, Stretch, Target},
     },
 };
 
@@ -40,7 +40,7 @@ pub(super) struct BatchState<B: Backend> {
     /// The driver's error for a stretch of each of these batches. Whoever submits a stretch, only its batch gets that.
     rejections: Vec<(u64, Error)>,
     /// What ended the last stretch. It is worth a warning only if the batch goes on.
-    ended_by: Option<Call>,
+    ended_by: Option<(Call, Split)>,
     stretch_count: usize,
     /// The next operation gives a new buffer its first contents.
     pub(super) is_allocating: bool,
@@ -172,7 +172,21 @@ impl<B: Backend> QueueCore<B> {
         let (stretch, _) = state.batch.pending.as_mut().expect("joined or begun just now");
         (stretch.operation_count, stretch.is_allocating) = (stretch.operation_count + 1, is_allocating);
         self.deferred_count.store(stretch.operation_count as u64, Relaxed);
-        add(stretch).map(|()| state.seq)
+        add(stretch)?;
+        if stretch.may_be_head() {
+            self.launch_head(stretch)?;
+        }
+        Ok(state.seq)
+    }
+
+    /// The stretch stays pending, and is published as a whole. An error has failed the timeline.
+    #[inline(never)]
+    fn launch_head(&self, stretch: &mut Stretch<B>) -> Result<()> {
+        let (device, stream, queue) = (&*self.device, &self.stream.raw, &self.timeline.frontier.name);
+        let target = Target { device, stream, queue, tracer: None, has_room: &|_| true, bodies: &mut Vec::new() };
+        // SAFETY: as in `submit_stretch`. Its memory waits for the whole stretch.
+        let launched = contain(|| unsafe { self.stream_batches().launch_head(stretch, target) });
+        launched.and_then(|launched| launched).map_err(|error| self.timeline.fail(error))
     }
 
     /// Claims `operation` as a part of the pending stretch, and says whether it could.
@@ -188,7 +202,8 @@ impl<B: Backend> QueueCore<B> {
         self.check_not_capturing()?;
         let claim = self.claim(state, operation, state.seq).inspect_err(|_| state.hazards = Default::default())?;
         if claim == Claim::WouldHoldBackStretch {
-            (state.hazards, state.batch.ended_by) = (Default::default(), Some(operation.site.into()));
+            (state.hazards, state.batch.ended_by) =
+                (Default::default(), Some((operation.site.into(), Split::WaitsForStalledWork)));
             return Ok(false);
         }
         self.follow_hazards(state, operation).map(|()| true)
@@ -198,8 +213,8 @@ impl<B: Backend> QueueCore<B> {
     fn begin_stretch(&self, state: &mut QueueState<B>, operation: &Operation<'_, B>) -> Result<()> {
         let RunningBatch { id, location: batch, .. } = self.running_batch().expect("only a thread in a batch defers");
         self.submit_pending(state, None)?;
-        if let Some(call) = state.batch.ended_by.take() {
-            self.device.batches.warnings.split(batch, call);
+        if let Some((call, why)) = state.batch.ended_by.take() {
+            self.device.batches.warnings.split(batch, call, why);
         }
         self.timeline.check()?;
         self.check_not_capturing()?;
@@ -219,13 +234,14 @@ impl<B: Backend> QueueCore<B> {
     /// Submits the pending stretch, if there is one, and gives the driver's error for this thread's batch, if it has one.
     #[inline(never)]
     pub(super) fn submit_pending(&self, state: &mut QueueState<B>, call: Option<Call>) -> Result<()> {
-        let submitted = self.end_stretch(state, call);
-        let batch = (!state.batch.rejections.is_empty()).then(|| self.running_batch()).flatten();
+        let batch = state.batch.is_unfinished().then(|| self.running_batch()).flatten();
+        let why = if batch.is_some() { Split::NotDeferred } else { Split::NeedsPendingWork };
+        let submitted = self.end_stretch(state, call.map(|call| (call, why)));
         submitted.and(batch.map_or(Ok(()), |batch| state.batch.take_rejection(batch.id)))
     }
 
     /// Submits the pending stretch, if there is one, because of `call`. An error has failed the timeline.
-    fn end_stretch(&self, state: &mut QueueState<B>, call: Option<Call>) -> Result<()> {
+    fn end_stretch(&self, state: &mut QueueState<B>, call: Option<(Call, Split)>) -> Result<()> {
         if let Some((stretch, handle)) = state.batch.pending.take() {
             state.batch.ended_by = call.or(state.batch.ended_by.take());
             let (_submitting, mut bodies) = (self.begin_submitting(), Vec::new());
@@ -273,7 +289,7 @@ impl<B: Backend> QueueCore<B> {
         let Some(mut state) = self.state.try_lock() else { return false };
         if state.seq == seq && state.batch.pending.is_some() {
             // A failed timeline gives its own error.
-            let _ = bookkeeping(|| self.end_stretch(&mut state, Some(call.clone())));
+            let _ = bookkeeping(|| self.end_stretch(&mut state, Some((call.clone(), Split::NeedsPendingWork))));
         }
         true
     }

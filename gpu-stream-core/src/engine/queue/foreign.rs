@@ -4,7 +4,10 @@ use super::{Operation, QueueCore};
 use crate::{
     backend::{ArgumentWords, Backend},
     base::{Grid, Result, UserCode},
-    engine::{BufferAccess, ForeignKey, batch::ForeignCall},
+    engine::{
+        BufferAccess, ForeignKey,
+        batch::{ForeignCall, Split},
+    },
 };
 
 impl<B: Backend> QueueCore<B> {
@@ -79,7 +82,7 @@ impl<B: Backend> QueueCore<B> {
         if key.is_none()
             && let Some(batch) = self.batch_location()
         {
-            self.device.batches.warnings.no_key(batch, operation.site.into());
+            self.device.batches.warnings.split(batch, operation.site.into(), Split::NoKey);
         }
         key
     }

@@ -6,7 +6,7 @@ use super::{QueueCore, QueueState, synchronize_raw};
 use crate::{
     backend::Backend,
     base::{Result, StreamKind, locks::thread},
-    engine::OpHandle,
+    engine::{OpHandle, batch::Call},
     order::Clock,
     traits::{Event, Stream},
 };
@@ -103,9 +103,11 @@ impl<B: Backend> QueueCore<B> {
         })
     }
 
+    #[track_caller]
     pub(crate) fn synchronize(&self) -> Result<()> {
+        let call = Call::of_caller("synchronize");
         self.submit_covered_batches("a synchronize")?;
-        let mut state = self.lock(|| "a synchronize".into())?;
+        let mut state = self.lock(|| call)?;
         let scope = loop {
             match self.sync_scope(&state)? {
                 Some(scope) => break scope,
