@@ -41,12 +41,12 @@ fn while_full<B: Backend, R>(rig: &Rig<B>, queue: &Queue<B>, check: impl FnOnce(
     while_filled_by(rig, queue, |flood| flood(), |_| check())
 }
 
-/// [`while_full`], where that thread calls the flood inside `around`. `check` gets the number of launches so far.
+/// [`while_full`], where that thread calls the flood inside `around`. `check` gets the count of launches begun.
 fn while_filled_by<B: Backend, R>(
     rig: &Rig<B>,
     queue: &Queue<B>,
     around: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send,
-    check: impl FnOnce(usize) -> Verdict<R>,
+    check: impl FnOnce(&AtomicUsize) -> Verdict<R>,
 ) -> Verdict<R> {
     let (submitted, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let flood = || {
@@ -64,7 +64,7 @@ fn while_filled_by<B: Backend, R>(
             rig.settle()?;
             Ok(flood.is_finished() || (before >= least && before == submitted.load(SeqCst)))
         })?;
-        let checked = check(submitted.load(SeqCst));
+        let checked = check(&submitted);
         is_over.store(true, SeqCst);
         gate.open();
         joined(flood)?;
@@ -115,10 +115,13 @@ fn b3_a_batch_that_fills_its_stream_waits_for_room_and_stalls_no_other_queue<B: 
     let ([full, other], [mut y]) = (rig.queues(["full", "other"])?, ready(rig)?);
     let in_a_batch = |flood: &dyn Fn() -> Result<()>| full.batch(|_| flood());
     while_filled_by(rig, &full, in_a_batch, |launches| {
-        assert!(launches <= rig.backend().stream_depth(), "{launches} launches were taken");
         // It submits what is pending, which must fit.
         assert!(!full.is_done()?);
-        Ok(other.fill(&mut y, 7).and_then(|()| other.synchronize())?)
+        other.fill(&mut y, 7).and_then(|()| other.synchronize())?;
+        (0..50).try_for_each(|_| rig.settle())?;
+        let launches = launches.load(SeqCst);
+        assert!(launches <= rig.backend().stream_depth(), "{launches} launches were begun");
+        Ok(())
     })
 }
 

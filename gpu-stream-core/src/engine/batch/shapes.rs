@@ -270,7 +270,10 @@ impl<B: Backend> ShapeCache<B> {
                 rejection.get_or_insert(error);
             }
         };
-        let schedule = (!device.runs_batches_as_graphs()).then(|| stretch.spread(&self.dependencies, MOST_LANES));
+        // Making a stream may wait for all work on a GPU, so behind a gate the lanes that there are must do.
+        let may_add_lanes = || device.backend.shares_host_cores() || !device.backend.is_any_gate_shut();
+        let most_lanes = || if may_add_lanes() { MOST_LANES } else { self.lanes.as_ref().map_or(1, Lanes::count) };
+        let schedule = (!device.runs_batches_as_graphs()).then(|| stretch.spread(&self.dependencies, most_lanes()));
         let options_of_lane =
             |lane| StreamOptions::new(format!("{queue} (lane {lane})")).priority(Priority::Absolute(origin.priority()));
         // If there are no more streams to be had, the queue's own will do.

@@ -25,6 +25,10 @@ impl<B: Backend> Lanes<B> {
         Ok(Self { streams: Vec::new(), events: Vec::new(), fork_and_join: device.backend.event(EventKind::Plain)? })
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.streams.len() + 1
+    }
+
     /// Makes the streams and events that `schedule` needs and that are missing.
     pub(crate) fn prepare(
         &mut self,
