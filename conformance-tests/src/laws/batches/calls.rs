@@ -407,7 +407,9 @@ fn b1_a_batch_of_thousands_of_operations_is_submitted_in_stretches<B: Backend>(r
             queue.fill(&mut x, value)?;
             queue.copy(x.slice(..1)?, y.slice_mut(value as usize % 4..)?.narrow(..1)?)
         })?;
-        assert_eq!(stretches(rig), 1);
+        // Without graphs, a stretch must also fit its stream.
+        let room = if rig.backend().has_patchable_graphs() { usize::MAX } else { rig.backend().stream_depth() - 1 };
+        assert_eq!(stretches(rig), (u64::from(LONGEST_STRETCH) + 1) / (room as u64).min(LONGEST_STRETCH.into()));
         Ok(())
     })?;
     assert_eq!(fetch(&queue, &y)?, [1024, 1021, 1022, 1023]);
