@@ -1,4 +1,6 @@
 //! Makes the manual's snippets doctests.
+//!
+//! One that includes a file must be marked `standalone_crate`, or rustdoc builds every snippet alone, which is slow.
 
 macro_rules! pages {
     ($($(#[$attribute:meta])* $name:ident $path:literal)*) => {$(
