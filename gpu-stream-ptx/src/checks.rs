@@ -18,7 +18,7 @@ pub enum Check {
 }
 
 impl Check {
-    const fn bit(self) -> u8 {
+    pub(crate) const fn bit(self) -> u8 {
         1 << self as u8
     }
 }

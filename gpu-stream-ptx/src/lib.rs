@@ -37,6 +37,8 @@ mod launch;
 mod limits;
 mod machine;
 mod module;
+#[doc(hidden)]
+pub mod observation;
 mod program;
 mod registers;
 mod report;

@@ -18,7 +18,7 @@ pub(crate) struct ModuleCore {
 
 /// One load of a PTX file, with variables of its own. Clones are the same module.
 #[derive(Clone)]
-pub struct Module(Arc<ModuleCore>);
+pub struct Module(pub(crate) Arc<ModuleCore>);
 
 impl Module {
     /// Checks the syntax of `text`, and gives the variables their first values.

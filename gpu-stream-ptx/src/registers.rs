@@ -83,6 +83,17 @@ pub(crate) fn mask_where(holds: impl Fn(usize) -> bool) -> Mask {
     mask
 }
 
+/// Parts `mask` into sets of lanes with equal values.
+#[inline]
+pub(crate) fn by_value<T: Copy + PartialEq>(values: &Lanes<T>, mut mask: Mask) -> impl Iterator<Item = (T, Mask)> {
+    std::iter::from_fn(move || {
+        let value = values[lanes(mask).next()?];
+        let equal = mask & mask_where(|lane| values[lane] == value);
+        mask &= !equal;
+        Some((value, equal))
+    })
+}
+
 impl Registers<'_> {
     /// `count` rows from `slot` on.
     #[inline(always)]

@@ -80,8 +80,12 @@ impl Warp {
         if barrier.is_aligned && threads.is_none() && grid.launch.checks.has(Check::Barrier) {
             let (thread, first) = *state.aligned.get_or_insert((LANES * self.index + lane, group));
             if (first.pc, first.frame.call_site) != (group.pc, group.frame.call_site) {
-                let other = Some(grid.thread_near(block.index, thread, &first));
-                return Err(Box::new(Fault { other, ..*Fault::new(Problem::Barrier, lane) }));
+                let near = |thread, group| grid.thread_near(block.index, thread, group);
+                let fault =
+                    || Box::new(Fault { other: Some(near(thread, &first)), ..*Fault::new(Problem::Barrier, lane) });
+                grid.found(Check::Barrier, fault, |fault| {
+                    fault.into_report(grid, near(LANES * self.index + lane, &group))
+                })?;
             }
         }
         if let BarrierKind::Reduce { predicate, .. } = barrier.kind {
@@ -155,6 +159,6 @@ impl BlockState<'_> {
             (Some(order), _) => order.sync_block(),
             (None, _) => {}
         }
-        self.early_load.take().map_or(Ok(()), Err)
+        grid.found_early_load(self.early_load.take())
     }
 }

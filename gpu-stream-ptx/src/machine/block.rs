@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{
     barrier::Barriers,
     grid::{Grid, coordinates},
-    memory::{SharedMemory, SpanCache},
+    memory::{Recorder, SharedMemory, SpanCache},
     order::Order,
     probe::Trace,
     schedule::lock,
@@ -53,6 +53,9 @@ pub(super) struct BlockState<'a> {
     pub(super) order: Option<Order>,
     pub(super) barriers: Barriers,
     pub(super) spans: SpanCache<'a>,
+    /// In a turn of an observed launch, that of the host thread.
+    pub(super) recorder: Option<Box<Recorder>>,
+    pub(super) has_fenced: bool,
     pub(super) activity: Activity,
     /// While it is probed.
     pub(super) probe: Option<Trace>,
@@ -91,6 +94,8 @@ impl<'a> Block<'a> {
             shared,
             barriers: Barriers::default(),
             spans: SpanCache::default(),
+            recorder: None,
+            has_fenced: false,
             activity: Activity::default(),
             probe: None,
             is_fair: false,
@@ -116,6 +121,7 @@ impl<'a> Block<'a> {
         let parts = &mut *self.0;
         let state = &mut parts.state;
         (state.index, state.id, state.is_fair) = (index, coordinates(index, grid.launch.blocks), false);
+        state.has_fenced = false;
         state.barriers.reset(parts.warps.len());
         parts.warps.iter_mut().for_each(|warp| warp.start(grid));
         parts.rng = grid.launch.seed.map(|seed| fastrand::Rng::with_seed(seed ^ index.rotate_right(24)));
@@ -135,11 +141,18 @@ impl<'a> Block<'a> {
     }
 
     /// Runs it for a while. Unless `probe_rounds` is zero, that is to see whether it is stuck.
-    pub(super) fn turn(&mut self, grid: &Grid<'a>, probe_rounds: u64) -> Result<Turn, Box<Report>> {
+    pub(super) fn turn(
+        &mut self,
+        grid: &Grid<'a>,
+        probe_rounds: u64,
+        recorder: &mut Option<Box<Recorder>>,
+    ) -> Result<Turn, Box<Report>> {
+        self.0.state.recorder = recorder.take();
         let turn = self.0.with_launch_time(grid, |parts| match probe_rounds {
             0 if !parts.seems_stuck => parts.plain_turn(grid),
             _ => parts.probe(grid, probe_rounds),
         });
+        *recorder = self.0.state.recorder.take();
         // The store that makes it a race may be late, but the junk may also have made a loop endless.
         if matches!(turn, Ok(Turn::Continues)) && !self.0.turns.is_multiple_of(TURNS_BEFORE_WAITING) {
             return turn;
@@ -147,8 +160,7 @@ impl<'a> Block<'a> {
         match (turn, self.0.state.early_load.take()) {
             (Err(race), _) if matches!(race.problem, Problem::SharedRace { .. }) => Err(race),
             // Whatever else went wrong may have come from the junk.
-            (_, Some(early_load)) => Err(early_load),
-            (turn, None) => turn,
+            (turn, early_load) => grid.found_early_load(early_load).and(turn),
         }
     }
 

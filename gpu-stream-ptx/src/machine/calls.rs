@@ -8,18 +8,8 @@ use super::{
 use crate::{
     Problem, limits,
     program::{Pc, RETURN_ROWS, RareOp},
-    registers::{LANES, Lanes, Mask, lanes, mask_where},
+    registers::{LANES, by_value, lanes, mask_where},
 };
-
-/// Parts `mask` into sets of lanes with equal values.
-fn by_value<T: Copy + PartialEq>(values: Lanes<T>, mut mask: Mask) -> impl Iterator<Item = (T, Mask)> {
-    std::iter::from_fn(move || {
-        let value = values[lanes(mask).next()?];
-        let equal = mask & mask_where(|lane| values[lane] == value);
-        mask &= !equal;
-        Some((value, equal))
-    })
-}
 
 impl Warp {
     /// Runs an instruction after which the lanes of `group` may be in other places, or have another stack.
@@ -27,7 +17,7 @@ impl Warp {
         let mut registers = self.storage.registers(grid, &group.frame);
         match *op {
             RareOp::BranchTable { index, ref targets } => {
-                for (index, lanes) in by_value(*registers.row(index), group.lanes) {
+                for (index, lanes) in by_value(registers.row(index), group.lanes) {
                     let group = Group { lanes, ..group };
                     let too_high = || {
                         Fault::bad_operand(
@@ -40,7 +30,7 @@ impl Warp {
             }
             RareOp::Call(function) => self.call(grid, group, function)?,
             RareOp::CallPointer(pointer) => {
-                for (pointer, lanes) in by_value(registers.wide(pointer), group.lanes) {
+                for (pointer, lanes) in by_value(&registers.wide(pointer), group.lanes) {
                     let group = Group { lanes, ..group };
                     let wild = || {
                         Fault::bad_operand(

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     program::{Collective, CollectiveKind as Kind, Op, RareOp, Reduction},
-    registers::{LANE_BITS, LANES, Lanes, Mask, Registers, Row, lanes, mask_where},
+    registers::{LANE_BITS, LANES, Lanes, Mask, Registers, Row, by_value, lanes, mask_where},
 };
 
 /// What lanes have brought to a collective.
@@ -44,13 +44,8 @@ impl Exchange {
     }
 
     /// Parts `mask` into the sets of lanes that name the same members, and gives each with its live members.
-    fn teams(&self, mut mask: Mask, live: Mask) -> impl Iterator<Item = (Mask, Mask)> {
-        std::iter::from_fn(move || {
-            let members = self.members.0[lanes(mask).next()?];
-            let team = mask & mask_where(|lane| self.members.0[lane] == members);
-            mask &= !team;
-            Some((team, members & live))
-        })
+    fn teams(&self, mask: Mask, live: Mask) -> impl Iterator<Item = (Mask, Mask)> {
+        by_value(&self.members.0, mask).map(move |(members, team)| (team, members & live))
     }
 
     /// The manual promises this only of `bar.warp.sync`, but on a GPU each collective brings its lanes together.

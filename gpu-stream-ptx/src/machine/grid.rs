@@ -8,10 +8,11 @@ use std::{
     },
 };
 
-use super::{memory::GlobalMemory, races::GlobalShadow, warp::Group};
+use super::{memory::GlobalMemory, observer::Observer, races::GlobalShadow, warp::Group};
 use crate::{
     Check, Kernel, Launch, Problem, Region, Report, SourceLine, ThreadAt, limits,
     module::KernelCore,
+    observation::MemoryMap,
     program::{Pc, Program},
     registers::{LANES, Row},
     simd::Avx2,
@@ -22,12 +23,20 @@ use crate::{
 #[repr(align(256))]
 pub(super) struct Workspace([AtomicU64; 4]);
 
+impl Workspace {
+    pub(super) fn addresses(&self) -> Range<u64> {
+        let start = self.0.as_ptr().expose_provenance() as u64;
+        start..start + size_of_val(&self.0) as u64
+    }
+}
+
 pub(super) struct Grid<'a> {
     pub(super) kernel: &'a KernelCore,
     pub(super) program: &'a Program,
     pub(super) launch: &'a Launch<'a>,
     pub(super) global: GlobalMemory<'a>,
     pub(super) global_shadow: Option<Mutex<GlobalShadow>>,
+    pub(super) observer: Option<&'a Observer>,
     /// The arguments, laid out as the kernel declares them.
     pub(super) parameters: Vec<u32>,
     /// For each warp of a block, its lanes' `threadIdx` in x, y and z.
@@ -74,11 +83,12 @@ fn reason_to_refuse(kernel: &Kernel, launch: &Launch<'_>) -> Option<String> {
 
 impl<'a> Grid<'a> {
     /// # Safety
-    /// - As for [`Kernel::run`], while this lives.
+    /// - As for [`Kernel::run`] or [`Kernel::observe`], while this lives.
     pub(super) unsafe fn new(
         kernel: &'a Kernel,
         launch: &'a Launch<'a>,
         workspace: &'a Workspace,
+        observed: Option<(&'a dyn MemoryMap, &'a Observer)>,
     ) -> Result<Self, Box<Report>> {
         if let Some(reason) = reason_to_refuse(kernel, launch) {
             return Err(report(&kernel.0, Problem::BadLaunch { reason }, ThreadAt::default()));
@@ -98,15 +108,17 @@ impl<'a> Grid<'a> {
         let alignment = program.dynamic_shared.as_ref().map_or(1, |(_, alignment)| 16.max(*alignment));
         let dynamic_start = program.next_shared_address().next_multiple_of(alignment);
         let workspace = launch.is_cooperative.then(|| {
-            let address = workspace.0.as_ptr().expose_provenance() as u64;
-            Region::writable("the grid's barrier", address, size_of_val(&workspace.0) as u64)
+            let Range { start, end } = workspace.addresses();
+            Region::writable("the grid's barrier", start, end - start)
         });
+        let (map, observer) = observed.unzip();
         Ok(Self {
             kernel,
             program,
             launch,
-            // SAFETY: the caller vouches for the launch's regions, and the workspace is borrowed atomics.
-            global: unsafe { GlobalMemory::new(launch.memory.iter().copied().chain(workspace), &kernel.module) },
+            // SAFETY: the caller vouches for the launch's regions and the map's, and the workspace is borrowed atomics.
+            global: unsafe { GlobalMemory::new(launch.memory.iter().copied().chain(workspace), &kernel.module, map) },
+            observer,
             global_shadow: launch
                 .checks
                 .has(Check::GlobalRace)

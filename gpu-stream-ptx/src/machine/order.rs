@@ -38,13 +38,12 @@ pub(super) struct Order {
     warps: Vec<WarpOrder>,
     /// What atomics have released. There is one for all addresses.
     released: Clock,
-    pub(super) has_fenced: bool,
 }
 
 impl Order {
     pub(super) fn new(warps: usize) -> Self {
         let (warps, released) = (vec![WarpOrder::default(); warps], Clock::default());
-        Self { now: 0, started: 0, barrier: 0, warps, released, has_fenced: false }
+        Self { now: 0, started: 0, barrier: 0, warps, released }
     }
 
     fn tick(&mut self) -> Time {
@@ -55,7 +54,7 @@ impl Order {
     /// All that the blocks before it have left in the shadows is below its thresholds, and so needs no clearing.
     pub(super) fn start_block(&mut self) {
         self.started = self.tick();
-        (self.barrier, self.has_fenced, self.released.launch) = (self.tick(), false, 0);
+        (self.barrier, self.released.launch) = (self.tick(), 0);
         self.warps.iter_mut().for_each(|warp| warp.clock.launch = 0);
     }
 

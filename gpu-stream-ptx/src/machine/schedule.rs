@@ -11,6 +11,7 @@ use std::{
 use super::{
     block::{Block, Turn},
     grid::Grid,
+    memory::Recorder,
 };
 use crate::{Check, Problem, Progress, Report};
 
@@ -126,19 +127,24 @@ impl<'a> Pass<'_, 'a> {
 
     /// `after_turn` gets the number of instructions that each turn of a block ran.
     fn work(&self, after_turn: &mut dyn FnMut(u64)) {
+        let recorders = self.grid.observer.map(|observer| &observer.recorders);
+        let mut recorder = recorders.map(|recorders| lock(recorders).pop().unwrap_or_default());
         let next_to_resume = || lock(&self.to_resume).pop();
         while let Some(block) = next_to_resume() {
             self.waiting_count.fetch_sub(1, Relaxed);
-            let finished = self.advance(block, self.probe_rounds, after_turn);
+            let finished = self.advance(block, self.probe_rounds, &mut recorder, after_turn);
             lock(&self.spare).extend(finished);
         }
         let mut spare = None;
         while let Some(index) = self.next_block() {
             let mut block = spare.or_else(|| lock(&self.spare).pop()).unwrap_or_else(|| Block::new(self.grid));
             block.start(self.grid, index);
-            spare = self.advance(block, 0, after_turn);
+            spare = self.advance(block, 0, &mut recorder, after_turn);
         }
         lock(&self.spare).extend(spare);
+        if let Some(recorders) = recorders {
+            lock(recorders).extend(recorder);
+        }
     }
 
     fn next_block(&self) -> Option<u64> {
@@ -156,10 +162,11 @@ impl<'a> Pass<'_, 'a> {
         &self,
         mut block: Block<'a>,
         mut probe_rounds: u64,
+        recorder: &mut Option<Box<Recorder>>,
         after_turn: &mut dyn FnMut(u64),
     ) -> Option<Block<'a>> {
         while block.index() < self.failed_block.load(Relaxed) {
-            let mut turn = block.turn(self.grid, std::mem::take(&mut probe_rounds));
+            let mut turn = block.turn(self.grid, std::mem::take(&mut probe_rounds), recorder);
             after_turn(block.take_instruction_count());
             if !matches!(turn, Ok(Turn::Stuck)) && self.are_all_stuck.load(Relaxed) {
                 self.are_all_stuck.store(false, Relaxed);

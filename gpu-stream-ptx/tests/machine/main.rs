@@ -7,6 +7,7 @@ mod liveness;
 mod loading;
 mod memory;
 mod mutations;
+mod observation;
 mod races;
 mod support;
 mod text;

@@ -4,9 +4,14 @@ use std::ops::Range;
 
 use super::{global::reach, lane_by_lane::LaneAccess};
 use crate::{
-    MemoryAccess, Problem, Space,
+    Check, MemoryAccess, Problem, Space,
     address::{LOCAL_WINDOW, PARAMETERS_START, SHARED_WINDOW, STACK_START},
-    machine::{executor::Executor, fault::Fault, races::Record},
+    machine::{
+        executor::Executor,
+        fault::{Fault, Outcome},
+        races::Record,
+    },
+    observation::MemoryMap,
     registers::lanes,
 };
 
@@ -91,7 +96,12 @@ impl Executor<'_, '_> {
     }
 
     #[cold]
-    pub(super) fn race_fault(&self, at: LaneAccess<'_>, record: Record) -> Box<Fault> {
+    pub(super) fn found_race(&self, at: LaneAccess<'_>, record: Record) -> Outcome {
+        let check = if at.space == Space::Shared { Check::SharedRace } else { Check::GlobalRace };
+        self.found(check, || self.race_fault(at, record))
+    }
+
+    fn race_fault(&self, at: LaneAccess<'_>, record: Record) -> Box<Fault> {
         let (earlier, block) =
             (record.kind(), if at.space == Space::Shared { self.block.index } else { record.block.into() });
         let problem =
@@ -144,12 +154,19 @@ impl Executor<'_, '_> {
             lanes(at.access.sources as u32).chain(lanes((at.access.sources >> 32) as u32).map(|index| index + 32));
         let words = indices.filter_map(|index| self.grid.parameters.get(2 * index..2 * index + 2));
         let pointers: Vec<_> = words.map(|words| u64::from(words[1]) << 32 | u64::from(words[0])).collect();
+        let near = |map: &dyn MemoryMap| pointers.iter().chain([&address]).flat_map(|at| map.named_near(*at)).collect();
+        let mapped: Vec<_> = self.grid.global.map.map(near).unwrap_or_default();
+        let mapped = mapped.into_iter().map(|(name, addresses)| Candidate::untyped(name, addresses));
         let rank = |memory: &Candidate| {
             let is_source =
                 pointers.iter().any(|pointer| *pointer == memory.addresses.start || memory.addresses.contains(pointer));
             (memory.distance(address) != 0, !is_source, memory.distance(address))
         };
-        regions.chain(variables).min_by_key(rank).filter(|memory| matches!(rank(memory), (_, false, _) | (.., ..=NEAR)))
+        regions
+            .chain(variables)
+            .chain(mapped)
+            .min_by_key(rank)
+            .filter(|memory| matches!(rank(memory), (_, false, _) | (.., ..=NEAR)))
     }
 }
 

@@ -1,6 +1,6 @@
-//! The global memory that a launch may touch: its regions, and its module's variables.
+//! The global memory that a launch may touch: its regions, its module's variables, and what a map has.
 
-use crate::{Region, WrittenBytes, module::ModuleCore, program::Pc};
+use crate::{Region, WrittenBytes, module::ModuleCore, observation::MemoryMap, program::Pc};
 
 /// Bytes with no gap that all allow the same. Only [`GlobalMemory`] makes one that is not empty.
 #[derive(Clone, Copy, Default)]
@@ -12,7 +12,13 @@ pub(crate) struct Span<'a> {
     pub(super) written: Option<&'a WrittenBytes>,
 }
 
-impl Span<'_> {
+impl<'a> Span<'a> {
+    /// The row of `region` that starts at `start`.
+    fn of(region: &Region<'a>, start: u64) -> Self {
+        let written = region.written.filter(|written| !written.is_complete());
+        Self { start, end: start.saturating_add(region.width), is_writable: region.is_writable, written }
+    }
+
     #[inline(always)]
     pub(super) fn allows(&self, address: u64, bytes: u64, is_write: bool) -> bool {
         (self.start..self.end).contains(&address) && bytes <= self.end - address && (self.is_writable || !is_write)
@@ -57,12 +63,17 @@ pub(crate) struct GlobalMemory<'a> {
     /// By address, each with the highest end of it and of those before it.
     regions: Vec<(Region<'a>, u64)>,
     module: &'a ModuleCore,
+    pub(super) map: Option<&'a dyn MemoryMap>,
 }
 
 impl<'a> GlobalMemory<'a> {
     /// # Safety
-    /// - The regions are as [`Kernel::run`](crate::Kernel::run) requires, for as long as this or a span of it lives.
-    pub(crate) unsafe fn new(regions: impl Iterator<Item = Region<'a>>, module: &'a ModuleCore) -> Self {
+    /// - The regions, and those of the map, are as [`Kernel::run`](crate::Kernel::run) requires, for as long as this or a span of it lives.
+    pub(crate) unsafe fn new(
+        regions: impl Iterator<Item = Region<'a>>,
+        module: &'a ModuleCore,
+        map: Option<&'a dyn MemoryMap>,
+    ) -> Self {
         let mut regions: Vec<_> = regions.map(|region| (region, 0)).collect();
         regions.sort_by_key(|(region, _)| region.address);
         let mut highest = 0;
@@ -74,7 +85,7 @@ impl<'a> GlobalMemory<'a> {
             highest = region.address.saturating_add(reach(region)).max(highest);
             *end = highest;
         }
-        Self { regions, module }
+        Self { regions, module, map }
     }
 
     pub(super) fn regions(&self) -> impl Iterator<Item = &Region<'a>> {
@@ -89,23 +100,23 @@ impl<'a> GlobalMemory<'a> {
         for (region, _) in before.iter().rev().take_while(|(_, highest)| *highest > address) {
             let row =
                 if region.height == 1 { 0 } else { ((address - region.address) / region.pitch).min(region.height - 1) };
-            let start = region.address + row * region.pitch;
-            let written = region.written.filter(|written| !written.is_complete());
-            let span =
-                Span { start, end: start.saturating_add(region.width), is_writable: region.is_writable, written };
+            let span = Span::of(region, region.address + row * region.pitch);
             match span.allows(address, 1, is_write) {
                 true if span.is_writable => return Some(span),
                 true => found = Some(span),
                 false => {}
             }
         }
-        found.or_else(|| self.find_variable(address).filter(|span| span.allows(address, 1, is_write)))
+        let mapped = || self.map?.region_at(address).map(|region| Span::of(&region, region.address));
+        found.or_else(|| self.find_variable(address).or_else(mapped).filter(|span| span.allows(address, 1, is_write)))
     }
 
     /// All of a variable is allowed, unless a region says which parts of it are, and how.
     fn find_variable(&self, address: u64) -> Option<Span<'a>> {
         let all = &self.module.variables.all;
-        let variable = all.get(all.partition_point(|variable| variable.addresses.end <= address))?;
+        let variable = all
+            .get(all.partition_point(|variable| variable.addresses.end <= address))
+            .filter(|variable| variable.addresses.start <= address)?;
         let before_end = self.regions.partition_point(|(region, _)| region.address < variable.addresses.end);
         if self.regions[..before_end].last().is_some_and(|(_, highest)| *highest > variable.addresses.start) {
             return None;

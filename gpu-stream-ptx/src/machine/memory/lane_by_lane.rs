@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use super::{
     Words,
     raw::{Checked, Offsets, to_integer, to_words},
+    recorder::{Touch, all_bytes},
     resolve,
     shadowing::Change,
 };
@@ -105,8 +106,9 @@ impl<'a> Executor<'_, 'a> {
     }
 
     /// Whether it is to global memory, and an earlier byte of the same aligned eight is written.
-    fn follows_written_global(&self, at: LaneAccess<'_>) -> bool {
-        let span = (at.space == Space::Global).then(|| self.grid.global.find(at.address, false)).flatten();
+    fn follows_written_global(&mut self, at: LaneAccess<'_>) -> bool {
+        let find = || self.block.spans.find(&self.grid.global, self.group.pc, at.address, false);
+        let span = (at.space == Space::Global).then(find).flatten();
         span.and_then(|span| span.written).is_some_and(|written| written.has_any(at.address & !7, at.address % 8))
     }
 
@@ -133,9 +135,17 @@ impl<'a> Executor<'_, 'a> {
             }
         }
         self.block.activity.has_read_global |= at.kind != AccessKind::Write;
-        match has_value || !self.grid.launch.checks.has(Check::Uninitialised) {
-            true => Ok(is_writable),
-            false => Err(self.memory_fault(Problem::Uninitialised, at, at.address)),
+        if !has_value && self.grid.seeks(Check::Uninitialised) {
+            self.found(Check::Uninitialised, || self.memory_fault(Problem::Uninitialised, at, at.address))?;
+        }
+        Ok(is_writable)
+    }
+
+    /// `bytes` has a bit for each byte of the access that counts.
+    #[inline(always)]
+    fn record_lane(&mut self, touch: Touch, at: LaneAccess<'_>, bytes: u64) {
+        if let Some(recorder) = self.block.recorder.as_mut().filter(|_| at.space == Space::Global) {
+            recorder.note(self.group.pc, touch, at.address, bytes);
         }
     }
 
@@ -170,8 +180,11 @@ impl<'a> Executor<'_, 'a> {
     #[inline(never)]
     pub(super) fn load_each(&mut self, transfer @ Transfer { access, rows, usage }: &Transfer, mask: Mask) -> Outcome {
         let (count, mut is_global) = (access.bytes.div_ceil(4) as usize, false);
+        let touch = if access.strength == Strength::Weak { Touch::Read } else { Touch::StrongRead };
         for at in self.lane_accesses(access, AccessKind::Read, mask) {
-            let target = self.locate(at, !(usage.may_be_padding && self.follows_written_global(at)))?;
+            let is_padding = usage.may_be_padding && self.follows_written_global(at);
+            let target = self.locate(at, !is_padding)?;
+            self.record_lane(touch, at, transfer.used_bytes());
             let words = self.read(&target, at);
             match (at.space, target) {
                 (Space::Shared, _) if self.block.shared.is_checked() => {
@@ -203,6 +216,7 @@ impl<'a> Executor<'_, 'a> {
                 self.write_stack(at, &new);
                 continue;
             };
+            self.record_lane(if is_strong { Touch::StrongWrite } else { Touch::Write }, at, all_bytes(access.bytes));
             let (old, store) = (memory.load(), || memory.store(0, |word| new[word]));
             if is_strong {
                 memory.untorn(store)
@@ -242,6 +256,8 @@ impl<'a> Executor<'_, 'a> {
             if uses_value && at.space == Space::Shared && self.block.shared.is_checked() {
                 self.check_shared_value(at)?;
             }
+            let touch = if is_harmless_to_loads { Touch::TestedAtomic } else { Touch::StrongWrite };
+            self.record_lane(touch, at, all_bytes(access.bytes));
             let old = memory.update(update);
             let change = Change { old: to_words(old), new: to_words(update(old)), is_harmless_to_loads };
             self.note_write(at, &change)?;
@@ -267,6 +283,8 @@ impl<'a> Executor<'_, 'a> {
         let access = Access { space, base, offset: 0, bytes, element_bytes: bytes, strength, sources: 0 };
         let (space, address) = resolve(space, address, 0);
         let at = LaneAccess { access: &access, kind: AccessKind::Read, lane, space, address };
-        self.locate(at, false).map(|target| to_integer(&self.read(&target, at)) as u64)
+        let target = self.locate(at, false)?;
+        self.record_lane(Touch::Read, at, all_bytes(bytes));
+        Ok(to_integer(&self.read(&target, at)) as u64)
     }
 }

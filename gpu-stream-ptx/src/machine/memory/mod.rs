@@ -7,11 +7,13 @@ mod describe;
 mod global;
 mod lane_by_lane;
 mod raw;
+mod recorder;
 mod shadowing;
 mod shared;
 mod together;
 
 pub(super) use global::{GlobalMemory, SpanCache};
+pub(super) use recorder::Recorder;
 pub(super) use shared::SharedMemory;
 
 use crate::{

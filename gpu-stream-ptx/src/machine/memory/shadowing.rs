@@ -34,7 +34,8 @@ fn differs_in(old: &Words, new: &Words, index: usize, shift: u32) -> bool {
 impl Executor<'_, '_> {
     pub(in crate::machine) fn fence(&mut self) {
         fence(SeqCst);
-        self.block.order.iter_mut().for_each(|order| order.has_fenced = true);
+        self.block.has_fenced = true;
+        self.block.recorder.iter_mut().for_each(|recorder| recorder.has_fenced = true);
     }
 
     pub(super) fn acquire(&mut self, is_global: bool) {
@@ -45,8 +46,11 @@ impl Executor<'_, '_> {
     }
 
     pub(super) fn release(&mut self, strength: Strength, is_global: bool) {
-        let Some(order) = &mut self.block.order else { return };
-        if strength == Strength::Release || (strength == Strength::Relaxed && order.has_fenced) {
+        if !(strength == Strength::Release || (strength == Strength::Relaxed && self.block.has_fenced)) {
+            return;
+        }
+        self.block.recorder.iter_mut().for_each(|recorder| recorder.has_released |= is_global);
+        if let Some(order) = &mut self.block.order {
             order.release_by_atomic(self.warp);
             if let Some(shadow) = self.grid.global_shadow.as_ref().filter(|_| is_global) {
                 lock(shadow).note_release(self.block.index, order.now);
@@ -72,7 +76,7 @@ impl Executor<'_, '_> {
             AccessKind::Read,
             access.strength != Strength::Weak,
         );
-        let (mut with_value, mut race) = (0, None);
+        let (mut with_value, mut race, mut sure_race) = (0, None, None);
         for cell in block.shared.cell_addresses(lowest, access.bytes) {
             let is_unused = block.shared.shift <= 2 && usage.unused_rows >> ((cell - lowest) / 4) & 1 == 1;
             for lane in lanes(readers) {
@@ -85,13 +89,16 @@ impl Executor<'_, '_> {
                 if usage.is_speculative {
                     race = race.or(block.shared.racing_write(order, address, record));
                 } else if let Err(earlier) = block.shared.note_read(order, address, record) {
-                    let address = lowest + offsets.of(lane, access.bytes) as u64;
-                    return Err(self.race_fault(
-                        LaneAccess { access, kind: AccessKind::Read, lane, space: Space::Shared, address },
-                        earlier,
-                    ));
+                    sure_race.get_or_insert((lane, earlier));
                 }
             }
+        }
+        if let Some((lane, earlier)) = sure_race {
+            let address = lowest + offsets.of(lane, access.bytes) as u64;
+            return self.found_race(
+                LaneAccess { access, kind: AccessKind::Read, lane, space: Space::Shared, address },
+                earlier,
+            );
         }
         if with_value == readers && race.is_none() {
             return Ok(());
@@ -136,10 +143,12 @@ impl Executor<'_, '_> {
     pub(in crate::machine) fn report_load(&mut self, load: &DoubtfulLoad, lane: usize) -> Outcome {
         let (address, now) = (load.addresses[lane].into(), std::mem::replace(&mut self.group.pc, load.pc));
         let at = LaneAccess { access: &load.access, kind: AccessKind::Read, lane, space: Space::Shared, address };
-        if let Some(earlier) = load.race {
-            return Err(self.race_fault(at, earlier));
+        match load.race {
+            Some(earlier) => self.found_race(at, earlier)?,
+            None => self.note_early_load(at)?,
         }
-        self.note_early_load(at).map(|()| self.group.pc = now)
+        self.group.pc = now;
+        Ok(())
     }
 
     pub(super) fn check_shared_value(&mut self, at: LaneAccess<'_>) -> Outcome {
@@ -153,13 +162,12 @@ impl Executor<'_, '_> {
         if !self.grid.is_in_shared_variable(at.address, 1) {
             return Err(self.memory_fault(Problem::OutOfBounds, at, at.address));
         }
-        if self.block.early_load.is_none() {
+        if self.block.early_load.is_none() && self.grid.seeks(Check::Uninitialised) {
             let fault = self.memory_fault(Problem::Uninitialised, at, at.address);
             if !self.grid.launch.checks.has(Check::SharedRace) {
-                return Err(fault);
+                return self.found(Check::Uninitialised, || fault);
             }
-            let thread = self.grid.thread_near(self.block.index, LANES * self.warp + at.lane, self.group);
-            self.block.early_load = Some(fault.into_report(self.grid, thread));
+            self.block.early_load = Some(self.report_of(*fault));
         }
         Ok(())
     }
@@ -175,14 +183,12 @@ impl Executor<'_, '_> {
         let Some(order) = block.order.as_ref().filter(|_| block.shared.is_checked()) else { return Ok(()) };
         let (thread, shift) = (LANES * self.warp + at.lane, block.shared.shift);
         let record = at.record(order, (block.index, self.group.site(self.grid)), thread, Some(change));
+        let mut noted = Ok(());
         for (index, cell) in block.shared.cell_addresses(at.address, at.access.bytes).enumerate() {
-            if let Err(earlier) =
-                block.shared.note_write(order, cell, record, differs_in(&change.old, &change.new, index, shift))
-            {
-                return Err(self.race_fault(at, earlier));
-            }
+            let differs = differs_in(&change.old, &change.new, index, shift);
+            noted = noted.and(block.shared.note_write(order, cell, record, differs));
         }
-        Ok(())
+        noted.or_else(|earlier| self.found_race(at, earlier))
     }
 
     /// `change` is `None` for a load.
@@ -198,7 +204,7 @@ impl Executor<'_, '_> {
                 None => cell.read(record, precedes),
                 Some(Change { old, new, .. }) => cell.write(record, differs_in(old, new, index, shift), precedes),
             };
-            noted.map_err(|earlier| self.race_fault(at, earlier))?;
+            noted.or_else(|earlier| self.found_race(at, earlier))?;
         }
         Ok(())
     }

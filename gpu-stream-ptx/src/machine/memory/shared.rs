@@ -106,6 +106,9 @@ impl SharedMemory {
             return Ok(());
         }
         let is_change = differs || !self.has_value(order, address);
-        self.cell(address).write(new, is_change, |old| order.precedes(old.thread(), old.time(), new.thread()))
+        let cell = self.cell(address);
+        // A launch that goes on after a race finds the cell written.
+        cell.write(new, is_change, |old| order.precedes(old.thread(), old.time(), new.thread()))
+            .inspect_err(|_| cell.write = new)
     }
 }

@@ -3,6 +3,7 @@
 use super::{
     lane_by_lane::{LaneAccess, low_bytes},
     raw::{Checked, Offsets},
+    recorder::Touch,
     resolve,
 };
 use crate::{
@@ -79,6 +80,14 @@ impl Executor<'_, '_> {
     }
 
     #[inline(always)]
+    fn record(&mut self, touch: Touch, transfer: &Transfer, footprint: Footprint<'_>, mask: Mask) {
+        if let Some(recorder) = &mut self.block.recorder {
+            let Footprint { lowest, reach, offsets, .. } = footprint;
+            recorder.note_lanes((self.group.pc, touch), transfer, lowest..lowest + reach, offsets, mask);
+        }
+    }
+
+    #[inline(always)]
     pub(in crate::machine) fn load(&mut self, transfer: &Transfer, mask: Mask) -> Outcome {
         // Most loads are these, and with constants they get code of their own.
         match (mask, transfer.access.bytes) {
@@ -109,7 +118,7 @@ impl Executor<'_, '_> {
             Space::Global if !self.is_watching() => {
                 let span = self.block.spans.find(&self.grid.global, self.group.pc, lowest, false);
                 let Some(span) = span.filter(|span| span.allows(lowest, reach, false)) else { return Ok(false) };
-                if let Some(written) = span.written.filter(|_| self.grid.launch.checks.has(Check::Uninitialised)) {
+                if let Some(written) = span.written.filter(|_| self.grid.seeks(Check::Uninitialised)) {
                     let has_lane = |lane: usize| {
                         written.has_any(lowest + offsets.of(lane, access.bytes) as u64, access.bytes.into())
                     };
@@ -118,6 +127,7 @@ impl Executor<'_, '_> {
                         return Ok(false);
                     }
                 }
+                self.record(Touch::Read, transfer, footprint, mask);
                 lowest
             }
             Space::Shared => {
@@ -183,6 +193,7 @@ impl Executor<'_, '_> {
                     }
                 }
                 self.block.activity.has_written_global = true;
+                self.record(Touch::Write, transfer, footprint, mask);
                 Some(lowest)
             }
             Space::Shared if self.block.probe.is_some() || !self.grid.is_in_shared_variable(lowest, reach) => None,
@@ -221,6 +232,7 @@ impl Executor<'_, '_> {
         // SAFETY: the footprint is aligned, and all of it lies in the block's shared memory. So does each of its words.
         let memory = unsafe { Checked::new(host_address, word_bytes) };
         let record = Record::new(order, (block.index, self.group.site(self.grid)), AccessKind::Write, false);
+        let mut race = None;
         for (word, slot) in rows.iter().enumerate().take(access.bytes.div_ceil(4) as usize) {
             let values = self.registers.row(*slot);
             for lane in lanes(mask) {
@@ -229,13 +241,11 @@ impl Executor<'_, '_> {
                 let differs = memory.first_word(offset) != values[lane] & low_bytes(word_bytes);
                 if let Err(earlier) = block.shared.note_write(order, lowest + offset as u64, record, differs) {
                     let (kind, address) = (AccessKind::Write, lowest + offset as u64);
-                    return Err(
-                        self.race_fault(LaneAccess { access, kind, lane, space: Space::Shared, address }, earlier)
-                    );
+                    race.get_or_insert((LaneAccess { access, kind, lane, space: Space::Shared, address }, earlier));
                 }
                 memory.store(offset, |_| values[lane]);
             }
         }
-        Ok(true)
+        race.map_or(Ok(()), |(at, earlier)| self.found_race(at, earlier)).map(|()| true)
     }
 }
