@@ -21,6 +21,8 @@ mod runner;
 mod schedule;
 mod storage;
 mod stream;
+#[doc(hidden)]
+pub mod tasks;
 mod tripwire;
 mod unwritten;
 mod work;

@@ -16,6 +16,7 @@ use crate::{
     function::{Body, slices_of},
     ptx::{PtxLaunch, Turn},
     storage::{POISON, junk_in_device_memory},
+    tasks::Task,
     tripwire::{Kept, range_access},
 };
 
@@ -65,6 +66,7 @@ pub(crate) enum Work {
     Free(Address),
     Stamp(Arc<OnceLock<Instant>>),
     Fault(String),
+    Task(Task),
 }
 
 impl Work {
@@ -126,6 +128,10 @@ impl Work {
                 Ok(())
             }
             Self::Fault(cause) => Err(cause.clone().into()),
+            Self::Task(task) => {
+                task.run();
+                Ok(())
+            }
         }
     }
 }

@@ -30,6 +30,9 @@ pub use crate::base::{
     AccessSet, Backoff, ElementType, Extent, Process, RangeSet, as_kernel_body, contain, lend, note_fault,
     permit_blocking, poll_until, yield_briefly_until,
 };
+// For the stand-in driver of `gpu-stream-check`. They are not promised to stay.
+#[doc(hidden)]
+pub use crate::order::{Clock, Frontier};
 use crate::{
     base::{Access, Error, GpuCode, Grid, Place, Result, StreamOptions},
     traits::{Event, EventKind, Stream},

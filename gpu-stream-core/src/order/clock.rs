@@ -93,7 +93,7 @@ impl Run {
 
 /// A vector clock: for each queue, the latest position that happens before the clock's owner.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clock {
+pub struct Clock {
     /// Sorted by id.
     recent: Vec<ClockEntry>,
     /// Each is at least twice as long as the next. Most clocks have none.
@@ -108,7 +108,7 @@ pub(crate) struct Clock {
 impl Clock {
     /// Whether operation `seq` of queue `id` happens before the clock's owner.
     #[inline]
-    pub(crate) fn covers(&self, id: StreamId, seq: u64) -> bool {
+    pub fn covers(&self, id: StreamId, seq: u64) -> bool {
         covers(&self.recent, id, seq) || self.runs.iter().any(|run| covers(&run.entries, id, seq))
     }
 
@@ -129,7 +129,7 @@ impl Clock {
 
     /// Becomes the clock of the operation at this position.
     #[inline(always)]
-    pub(crate) fn tick(&mut self, frontier: &Arc<Frontier>, seq: u64) {
+    pub fn tick(&mut self, frontier: &Arc<Frontier>, seq: u64) {
         (self.depth, self.equal_to) = (self.depth + 1, Some((frontier.id, seq)));
         match find(&self.recent, frontier.id) {
             Ok(index) => self.recent[index].seq = seq,
@@ -155,7 +155,7 @@ impl Clock {
     }
 
     /// Makes this clock cover all that `other` covers, and prunes settled entries each time it has doubled.
-    pub(crate) fn join(&mut self, other: &Self) {
+    pub fn join(&mut self, other: &Self) {
         let adds_nothing = self.depth == 0 || self.equal_to.is_some_and(|(id, seq)| other.covers(id, seq));
         self.equal_to = other.equal_to.filter(|_| adds_nothing);
         self.depth = self.depth.max(other.depth);
@@ -242,7 +242,7 @@ impl Clock {
     }
 
     /// Marks all that this clock covers as observed by the program.
-    pub(crate) fn observe(&self) {
+    pub fn observe(&self) {
         self.runs.iter().for_each(|run| run.advance_once(&run.is_observed, Frontier::observe));
         for_each(&self.recent, Frontier::observe);
     }

@@ -12,8 +12,9 @@ use crate::base::{
 ///
 /// The `observed` watermarks of all queues together are the host's vector clock.
 #[derive(Debug)]
-pub(crate) struct Frontier {
-    pub(crate) id: StreamId,
+pub struct Frontier {
+    /// The queue's.
+    pub id: StreamId,
     pub(crate) name: Arc<str>,
     waits: Waits,
     /// The latest operation that any thread has seen to be finished. It decides when memory is reused.
@@ -27,7 +28,8 @@ pub(crate) struct Frontier {
 }
 
 impl Frontier {
-    pub(crate) fn new(name: Arc<str>, waits: Waits) -> Arc<Self> {
+    /// For a new queue, with an id of its own.
+    pub fn new(name: Arc<str>, waits: Waits) -> Arc<Self> {
         Arc::new(Self {
             id: StreamId::unique(),
             name,
@@ -53,8 +55,9 @@ impl Frontier {
         }
     }
 
+    /// Whether a clock that covers `seq` has been [observed](super::Clock::observe).
     #[inline]
-    pub(crate) fn was_observed(&self, seq: u64) -> bool {
+    pub fn was_observed(&self, seq: u64) -> bool {
         seq <= self.observed.load(Ordering::Acquire)
     }
 

@@ -14,9 +14,10 @@ mod history;
 mod position;
 mod schedule;
 
-pub(crate) use clock::Clock;
+pub use clock::Clock;
 pub(crate) use dependencies::{Dependencies, Edges, StepAccess, WrittenBytes};
-pub(crate) use frontier::{Frontier, HasFrontier};
+pub use frontier::Frontier;
+pub(crate) use frontier::HasFrontier;
 pub use hazards::Waits;
 pub(crate) use hazards::{Hazards, Producer, follow_producers, resolve};
 pub(crate) use history::{History, NewAccess};
