@@ -1,0 +1,133 @@
+//! What the host knows, and the order that passes through memory.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, LazyLock, Mutex, MutexGuard},
+};
+
+use gpu_stream_core::backend::Clock;
+
+use super::{
+    MemoryWait, MemoryWord, Operation,
+    memory_wait::{Parked, Watchers},
+};
+use crate::{lock, memory::Allocation, races::Footprint, report::Finding};
+
+/// A kernel that has signalled to the host, and the submissions that were made while it ran.
+struct Signal {
+    kernel: Arc<Operation>,
+    may_follow: Range<u64>,
+}
+
+/// Its lock also makes an operation's check atomic with the publishing of its clock.
+#[derive(Default)]
+pub(super) struct Order {
+    /// Each submission keeps the version that it saw until it is checked.
+    host: Arc<Clock>,
+    /// Versions that unchecked work may still have, the oldest first.
+    older_hosts: VecDeque<Arc<Clock>>,
+    older_hosts_when_swept: usize,
+    pub(super) submissions: u64,
+    pub(super) submissions_when_caught_up: u64,
+    signals: VecDeque<Signal>,
+    /// Kernels that other work runs beside, each with its clock so far.
+    pub(super) overtaken: Vec<(u64, Clock)>,
+    pub(super) watchers: Watchers,
+    /// Reads of unwritten memory, which a race that is found later may explain.
+    pub(super) doubtful: Vec<(Arc<Allocation>, Finding)>,
+}
+
+pub(super) fn order() -> MutexGuard<'static, Order> {
+    static ORDER: LazyLock<Mutex<Order>> = LazyLock::new(Mutex::default);
+    lock(&ORDER)
+}
+
+impl Order {
+    pub(super) fn host(&self) -> &Arc<Clock> {
+        &self.host
+    }
+
+    /// The host has learnt that `operation` has finished.
+    pub(super) fn observe(&mut self, operation: &Operation) {
+        if let Some(clock) = operation.clock().filter(|_| !operation.is_covered_by(&self.host)) {
+            self.observe_clock(clock);
+        }
+    }
+
+    pub(super) fn observe_clock(&mut self, clock: &Clock) {
+        // A write that the host has made already follows only what it knew then.
+        self.review_watchers(Allocation::is_visible_to_host);
+        if Arc::strong_count(&self.host) > 1 {
+            self.older_hosts.push_back(self.host.clone());
+        }
+        Arc::make_mut(&mut self.host).join(clock);
+        self.settle();
+    }
+
+    /// Lets clocks and histories forget what the oldest unchecked submission follows.
+    fn settle(&mut self) {
+        let is_in_use = |version: &Arc<Clock>| Arc::strong_count(version) > 1;
+        while self.older_hosts.front().is_some_and(|oldest| !is_in_use(oldest)) {
+            self.older_hosts.pop_front();
+        }
+        if self.older_hosts.len() > 2 * self.older_hosts_when_swept {
+            self.older_hosts.retain(is_in_use);
+            self.older_hosts_when_swept = self.older_hosts.len();
+        }
+        self.older_hosts.front().unwrap_or(&self.host).observe();
+        while self.signals.front().is_some_and(|signal| signal.kernel.has_settled()) {
+            self.signals.pop_front();
+        }
+    }
+
+    /// The host may have seen what `operation` wrote, at any time since submission number `since`.
+    pub(super) fn signal_to_host(&mut self, operation: &Arc<Operation>, since: u64) {
+        if since < self.submissions {
+            self.signals.push_back(Signal { kernel: operation.clone(), may_follow: since..self.submissions });
+        }
+        self.observe(operation);
+    }
+
+    /// Makes `clock` follow the signals that the host may have seen before submission number `number`.
+    pub(super) fn follow_signals(&self, number: u64, clock: &mut Clock) {
+        let later = self.signals.range(self.signals.partition_point(|signal| signal.may_follow.end <= number)..);
+        later.filter(|signal| signal.may_follow.contains(&number)).for_each(|signal| signal.kernel.join_into(clock));
+    }
+
+    /// Makes `clock` follow the kernels that still run, whose writes no history has yet.
+    pub(super) fn follow_overtaken(&self, clock: &mut Clock) {
+        self.overtaken.iter().for_each(|(_, overtaken)| clock.join(overtaken));
+    }
+
+    /// The clock of all that may have written `word`.
+    fn writers_of(&self, word: &MemoryWord) -> Clock {
+        let mut clock = Clock::default();
+        Footprint::follow_writers(&word.allocation, &word.bytes(), &mut clock);
+        self.follow_overtaken(&mut clock);
+        if word.allocation.is_visible_to_host() {
+            clock.join(&self.host);
+        }
+        clock
+    }
+
+    /// A stream has got to `wait`.
+    pub(super) fn park(&mut self, wait: &MemoryWait, parked: Parked) {
+        self.release_with(|watchers, order| Vec::from_iter(watchers.park(wait, parked, |word| order.writers_of(word))));
+    }
+
+    /// Looks again at the waits on memory for which `may_have_changed`. Says whether that has let a stream go on.
+    pub(super) fn review_watchers(&mut self, may_have_changed: impl Fn(&Allocation) -> bool) -> bool {
+        !self.watchers.is_empty()
+            && self.release_with(|watchers, order| watchers.review(may_have_changed, |word| order.writers_of(word)))
+    }
+
+    fn release_with(&mut self, take_released: impl FnOnce(&mut Watchers, &Self) -> Vec<Parked>) -> bool {
+        let mut watchers = std::mem::take(&mut self.watchers);
+        let released = take_released(&mut watchers, self);
+        self.watchers = watchers;
+        let has_any = !released.is_empty();
+        released.into_iter().for_each(|parked| parked.release(self));
+        has_any
+    }
+}

@@ -1,0 +1,302 @@
+//! When work runs. The emulator picks which stream goes next; this decides whether any does.
+//!
+//! One thread, the *runner*, takes the emulator's steps. No thread of the program does, as a kernel may spin until that
+//! very thread has returned from its call.
+
+use std::{
+    sync::{
+        Condvar, LazyLock, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use gpu_stream_core::backend::yield_briefly_until;
+use gpu_stream_cpu::tasks::TaskScheduler;
+
+use super::{Submitted, order::order, run::report_unless_raced};
+use crate::{
+    abi::is_forked,
+    lock,
+    report::{self, settings},
+};
+
+/// Work runs unasked once nothing has been submitted for this long. While a program relies on that, it halves.
+const LONGEST_IDLE: Duration = Duration::from_millis(50);
+const SHORTEST_IDLE: Duration = Duration::from_micros(200);
+/// All work runs at least this often, however busy the program is.
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
+/// Between looks at memory that a stream waits for.
+const WATCH_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a query lets the work run that it has found pending.
+const QUERY_TIME: Duration = Duration::from_millis(5);
+/// A kernel that spins is deadlocked once the host waits, and nothing has happened for this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long an exit waits for kernels that run on and on.
+const EXIT_TIME: Duration = Duration::from_secs(10);
+const RUNNER_STACK_BYTES: usize = 8 << 20;
+
+struct State {
+    /// What the host has asked about, the latest last.
+    wanted: Vec<Submitted>,
+    /// The runner goes on until nothing is ready.
+    runs_all: bool,
+    /// The latest value of `requests` since which the runner has found nothing ready.
+    served: u64,
+    /// A runner that sees another number here ends.
+    runner: u64,
+    idle: Duration,
+    last_submission: Instant,
+    last_ran_all: Instant,
+    last_progress: Instant,
+    last_query: Instant,
+    waiting_hosts: usize,
+    host_functions: usize,
+}
+
+impl State {
+    fn is_work_overdue(&self) -> bool {
+        self.last_submission.elapsed() >= self.idle || self.last_ran_all.elapsed() >= LONGEST_DELAY
+    }
+}
+
+pub(super) struct Scheduler {
+    pub(super) emulator: TaskScheduler,
+    state: Mutex<State>,
+    /// Counts the reasons to look for ready work again. It changes only under the lock.
+    requests: AtomicU64,
+    for_runner: Condvar,
+    for_hosts: Condvar,
+    is_exiting: AtomicBool,
+}
+
+pub(super) fn scheduler() -> &'static Scheduler {
+    static SCHEDULER: LazyLock<Scheduler> = LazyLock::new(Scheduler::start);
+    &SCHEDULER
+}
+
+fn start_runner(number: u64) {
+    let builder = thread::Builder::new().name("cuda-runner".to_owned()).stack_size(RUNNER_STACK_BYTES);
+    builder.spawn(move || scheduler().serve(number)).expect("the system has a thread to spare");
+}
+
+fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
+    condition.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0
+}
+
+extern "C" fn at_exit() {
+    if !is_forked() {
+        scheduler().finish_work();
+        report::flush();
+    }
+}
+
+impl Scheduler {
+    fn start() -> Self {
+        start_runner(0);
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::atexit(at_exit) };
+        let now = Instant::now();
+        let state = State {
+            wanted: Vec::new(),
+            runs_all: false,
+            served: 0,
+            runner: 0,
+            idle: LONGEST_IDLE,
+            last_submission: now,
+            last_ran_all: now,
+            last_progress: now,
+            last_query: now,
+            waiting_hosts: 0,
+            host_functions: 0,
+        };
+        Self {
+            emulator: TaskScheduler::new(settings().seed.unwrap_or(0)),
+            state: Mutex::new(state),
+            requests: AtomicU64::new(0),
+            for_runner: Condvar::new(),
+            for_hosts: Condvar::new(),
+            is_exiting: AtomicBool::new(false),
+        }
+    }
+
+    /// A runner's whole life.
+    fn serve(&self, number: u64) {
+        let mut reviewed = u64::MAX;
+        let mut state = lock(&self.state);
+        while state.runner == number {
+            while state.wanted.pop_if(|wanted| wanted.operation.is_done()).is_some() {}
+            let (request, wanted) = (self.requests.load(SeqCst), state.wanted.last().cloned());
+            let is_asked = wanted.is_some() || state.runs_all;
+            if !is_asked && !state.is_work_overdue() {
+                state.served = request;
+                self.for_hosts.notify_all();
+                state = self.sleep(state, request);
+                continue;
+            }
+            state.runs_all |= !is_asked;
+            drop(state);
+            // The host may have written memory that the wanted stream waits for.
+            if std::mem::replace(&mut reviewed, request) != request {
+                order().review_watchers(|_| true);
+            }
+            let has_run =
+                self.emulator.step(wanted.as_ref().map(Submitted::point)) || order().review_watchers(|_| true);
+            if !has_run {
+                let doubtful = std::mem::take(&mut order().doubtful);
+                doubtful.into_iter().for_each(|(allocation, finding)| report_unless_raced(&allocation, finding));
+            }
+            state = lock(&self.state);
+            if has_run {
+                state.last_progress = Instant::now();
+                if !is_asked {
+                    state.idle = SHORTEST_IDLE.max(state.idle / 2);
+                }
+            } else if self.requests.load(SeqCst) == request {
+                state.wanted.retain(|wanted| !wanted.operation.is_done());
+                (state.runs_all, state.served, state.last_ran_all) = (false, request, Instant::now());
+                self.for_hosts.notify_all();
+                state = self.sleep(state, request);
+            }
+        }
+        // Its kernel was overtaken, and other work may have waited for that.
+        self.request(state);
+    }
+
+    fn sleep<'a>(&'a self, state: MutexGuard<'a, State>, request: u64) -> MutexGuard<'a, State> {
+        let quiet = state.last_submission.elapsed();
+        let until_overdue = state.idle.checked_sub(quiet).unwrap_or((quiet / 2).min(LONGEST_IDLE));
+        drop(state);
+        let most = if order().watchers.is_empty() { until_overdue } else { until_overdue.min(WATCH_INTERVAL) };
+        let is_requested = || self.requests.load(SeqCst) != request;
+        if quiet < WATCH_INTERVAL {
+            yield_briefly_until(|| is_requested().then_some(()));
+        }
+        let state = lock(&self.state);
+        if is_requested() { state } else { wait(&self.for_runner, state, most) }
+    }
+
+    /// Makes the runner look again, and gives the value that `served` reaches once it has nothing to do.
+    fn request(&self, state: MutexGuard<'_, State>) -> u64 {
+        let request = self.requests.fetch_add(1, SeqCst) + 1;
+        drop(state);
+        self.for_runner.notify_all();
+        request
+    }
+
+    fn want(&self, mut state: MutexGuard<'_, State>, submitted: &Submitted) -> u64 {
+        submitted.operation.is_wanted.store(true, SeqCst);
+        state.wanted.push(submitted.clone());
+        self.request(state)
+    }
+
+    pub(super) fn hasten(&self, submitted: &Submitted) {
+        self.want(lock(&self.state), submitted);
+    }
+
+    pub(super) fn wake_hosts(&self) {
+        drop(lock(&self.state));
+        self.for_hosts.notify_all();
+    }
+
+    /// Blocks until `submitted` is done, or `gives_up`.
+    pub(super) fn block(&self, submitted: &Submitted, gives_up: impl Fn() -> bool) {
+        let is_over = || submitted.operation.is_done() || gives_up();
+        if !is_over() {
+            let mut state = lock(&self.state);
+            state.idle = LONGEST_IDLE;
+            self.want(state, submitted);
+            if yield_briefly_until(|| is_over().then_some(())).is_none() {
+                let mut state = lock(&self.state);
+                state.waiting_hosts += 1;
+                let waited = self.for_hosts.wait_while(state, |_| !is_over());
+                waited.unwrap_or_else(PoisonError::into_inner).waiting_hosts -= 1;
+            }
+        }
+        self.report_doubtful();
+    }
+
+    /// The host has found `submitted` pending. It runs now, so that a loop of queries ends.
+    pub(super) fn note_query(&self, submitted: &Submitted) {
+        let (mut state, since) = (lock(&self.state), Instant::now());
+        state.last_query = since;
+        if submitted.operation.is_wanted.load(SeqCst) {
+            return;
+        }
+        let request = self.want(state, submitted);
+        let is_running = |state: &mut State| !submitted.operation.is_done() && state.served < request;
+        drop(self.for_hosts.wait_timeout_while(lock(&self.state), QUERY_TIME, is_running));
+    }
+
+    /// Runs all that is ready, and returns once nothing is. Overtaken kernels and host functions may still be running.
+    pub(super) fn run_all(&self) {
+        let mut state = lock(&self.state);
+        state.runs_all = true;
+        let request = self.request(state);
+        drop(self.for_hosts.wait_while(lock(&self.state), |state| state.served < request));
+    }
+
+    /// Before the host goes on, and perhaps aborts on the junk that it has read.
+    pub(super) fn report_doubtful(&self) {
+        if !order().doubtful.is_empty() {
+            self.run_all();
+        }
+    }
+
+    pub(super) fn note_submission(&self) {
+        lock(&self.state).last_submission = Instant::now();
+    }
+
+    pub(super) fn note_progress(&self) {
+        lock(&self.state).last_progress = Instant::now();
+    }
+
+    pub(super) fn note_host_function_started(&self) {
+        lock(&self.state).host_functions += 1;
+    }
+
+    pub(super) fn note_host_function_ended(&self) {
+        let mut state = lock(&self.state);
+        (state.host_functions, state.last_progress) = (state.host_functions - 1, Instant::now());
+        self.request(state);
+    }
+
+    /// Leaves the runner to the kernel that it is in, and starts another.
+    pub(super) fn run_others_beside(&self) {
+        let mut state = lock(&self.state);
+        (state.runner, state.last_progress) = (state.runner + 1, Instant::now());
+        start_runner(state.runner);
+    }
+
+    /// Whether the host waits, and nothing has run or been submitted for a long time.
+    pub(super) fn has_stalled(&self) -> bool {
+        let state = lock(&self.state);
+        (state.waiting_hosts > 0 || state.last_query.elapsed() < PATIENCE / 2)
+            && state.host_functions == 0
+            && state.last_progress.max(state.last_submission).elapsed() > PATIENCE
+    }
+
+    pub(super) fn is_exiting(&self) -> bool {
+        self.is_exiting.load(SeqCst)
+    }
+
+    /// Runs what the program has never waited for, so that it is checked. Work that waits for the host is left.
+    fn finish_work(&self) {
+        self.is_exiting.store(true, SeqCst);
+        let since = Instant::now();
+        loop {
+            self.run_all();
+            let has_overtaken = !order().overtaken.is_empty();
+            let state = lock(&self.state);
+            let is_busy = has_overtaken || state.host_functions > 0 || state.served < self.requests.load(SeqCst);
+            if !is_busy || state.last_progress.max(since).elapsed() > 10 * LONGEST_IDLE {
+                return;
+            }
+            drop(wait(&self.for_hosts, state, WATCH_INTERVAL));
+            if since.elapsed() > EXIT_TIME {
+                return report::notice("a kernel was still running when the program ended, so it was not checked");
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! One block of memory that a device can reach.
+
+use std::{
+    any::Any,
+    fmt,
+    ops::Range,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use gpu_stream_ptx::WrittenBytes;
+use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+
+use crate::{
+    abi::{Handle, Result, Status},
+    engine::Operation,
+    lock,
+    races::History,
+    report::CallSite,
+};
+
+/// With this much after each allocation, a kernel that runs past its end does not land in another.
+const GAP: usize = 1 << 20;
+/// New device memory starts with junk, so that a missing write shows. More would commit pages that nothing may use.
+const JUNK: (u8, usize) = (0xCD, 64 << 10);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum MemoryKind {
+    Device,
+    /// Allocated in stream order.
+    Pooled {
+        pool: Handle,
+    },
+    Managed,
+    Pinned {
+        flags: u32,
+    },
+    Registered {
+        flags: u32,
+    },
+    /// A `__device__` or `__constant__` variable.
+    Variable {
+        name: String,
+        is_constant: bool,
+    },
+}
+
+/// Who freed an allocation.
+#[derive(Clone)]
+pub(crate) struct Free {
+    pub(crate) site: CallSite,
+    /// `None` for the host.
+    pub(crate) operation: Option<Arc<Operation>>,
+}
+
+impl From<&Arc<Operation>> for Free {
+    fn from(operation: &Arc<Operation>) -> Self {
+        Self { site: operation.origin.site, operation: Some(operation.clone()) }
+    }
+}
+
+enum Storage {
+    Mapped(MmapMut),
+    /// The program's or a module's, with whatever keeps it alive.
+    Lent {
+        _owner: Box<dyn Any + Send + Sync>,
+    },
+}
+
+/// Its addresses are the host's. They stay valid while it lives, even once it is freed, unless they are the program's.
+pub(crate) struct Allocation {
+    pub(crate) addresses: Range<u64>,
+    pub(crate) kind: MemoryKind,
+    /// Counts from one.
+    pub(crate) number: u64,
+    pub(crate) device: usize,
+    /// Null if it outlives all contexts, as pooled memory does.
+    pub(crate) context: Handle,
+    pub(crate) site: CallSite,
+    /// `None` if all its bytes count as written, as the host can write them unseen.
+    pub(crate) written: Option<WrittenBytes>,
+    pub(crate) history: Mutex<History>,
+    is_free_requested: AtomicBool,
+    freed: Mutex<Option<Free>>,
+    has_raced: AtomicBool,
+    storage: Storage,
+}
+
+impl Allocation {
+    /// New memory, on pages of its own. It is not yet in the table.
+    pub(crate) fn new(kind: MemoryKind, bytes: usize, device: usize, context: Handle) -> Result<Self> {
+        let len = bytes.checked_add(GAP).ok_or(Status::OUT_OF_MEMORY)?;
+        let mut map = MmapOptions::new().len(len).no_reserve_swap().map_anon().or(Err(Status::OUT_OF_MEMORY))?;
+        let (start, is_on_device) = (
+            map.as_mut_ptr().expose_provenance() as u64,
+            matches!(kind, MemoryKind::Device | MemoryKind::Pooled { .. }),
+        );
+        if is_on_device {
+            map[..bytes.min(JUNK.1)].fill(JUNK.0);
+        }
+        let allocation = Self::with_storage(kind, start..start + bytes as u64, (device, context), Storage::Mapped(map));
+        Ok(Self { written: is_on_device.then(|| WrittenBytes::new(start, bytes as u64)), ..allocation })
+    }
+
+    /// Memory that exists already. It is not yet in the table.
+    ///
+    /// # Safety
+    /// - `addresses` are valid while `owner` lives, or are the program's and valid until it unregisters them.
+    pub(crate) unsafe fn lent(
+        kind: MemoryKind,
+        addresses: Range<u64>,
+        (device, context): (usize, Handle),
+        owner: impl Any + Send + Sync,
+    ) -> Self {
+        Self::with_storage(kind, addresses, (device, context), Storage::Lent { _owner: Box::new(owner) })
+    }
+
+    fn with_storage(
+        kind: MemoryKind,
+        addresses: Range<u64>,
+        (device, context): (usize, Handle),
+        storage: Storage,
+    ) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            addresses,
+            kind,
+            number: COUNT.fetch_add(1, Relaxed) + 1,
+            device,
+            context,
+            site: CallSite::capture(),
+            written: None,
+            history: Mutex::default(),
+            is_free_requested: AtomicBool::new(false),
+            freed: Mutex::default(),
+            has_raced: AtomicBool::new(false),
+            storage,
+        }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.addresses.end - self.addresses.start
+    }
+
+    pub(crate) fn is_visible_to_host(&self) -> bool {
+        matches!(self.kind, MemoryKind::Managed | MemoryKind::Pinned { .. } | MemoryKind::Registered { .. })
+    }
+
+    /// Notes a call that frees it, now or in stream order. A second one is refused.
+    pub(crate) fn request_free(&self) -> Result {
+        if self.is_free_requested.swap(true, Relaxed) { Err(Status::INVALID_VALUE) } else { Ok(()) }
+    }
+
+    pub(crate) fn is_free_requested(&self) -> bool {
+        self.is_free_requested.load(Relaxed)
+    }
+
+    /// The free, once it has taken place.
+    pub(crate) fn freed(&self) -> Option<Free> {
+        lock(&self.freed).clone()
+    }
+
+    /// From now on each access is a finding. Its pages go back to the system.
+    pub(crate) fn mark_freed(&self, free: Free) {
+        self.is_free_requested.store(true, Relaxed);
+        *lock(&self.freed) = Some(free);
+        if let Storage::Mapped(map) = &self.storage {
+            // SAFETY: nothing has a reference to the bytes, and a late access reads zeros.
+            _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    /// Makes it like new, as each launch of a graph does with that graph's allocations.
+    pub(crate) fn renew(&self) {
+        if lock(&self.freed).take().is_some()
+            && let Some(written) = &self.written
+        {
+            let Range { start, end } = self.addresses;
+            written.copy(start, &WrittenBytes::new(start, end - start), start, end - start);
+        }
+    }
+
+    pub(crate) fn note_race(&self) {
+        self.has_raced.store(true, Relaxed);
+    }
+
+    /// Whether a race or a use after free may explain a read of bytes that were never written.
+    pub(crate) fn has_raced(&self) -> bool {
+        self.has_raced.load(Relaxed)
+    }
+}
+
+/// What findings call it.
+impl fmt::Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let memory = match &self.kind {
+            MemoryKind::Variable { name, .. } => return write!(f, "the variable {name:?}"),
+            MemoryKind::Device | MemoryKind::Pooled { .. } => "device",
+            MemoryKind::Managed => "managed",
+            MemoryKind::Pinned { .. } => "pinned",
+            MemoryKind::Registered { .. } => "registered",
+        };
+        write!(f, "allocation {} ({} bytes of {memory} memory, made at {})", self.number, self.len(), self.site)
+    }
+}
