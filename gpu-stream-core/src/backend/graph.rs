@@ -9,8 +9,6 @@ use crate::base::{Grid, Result};
 #[doc(hidden)]
 #[allow(missing_debug_implementations, reason = "a backend's function need have none")]
 pub enum GraphNode<'a, B: Backend> {
-    /// Nothing. It is there for its edges.
-    Empty,
     Fill {
         address: Address,
         word: Word,

@@ -75,7 +75,6 @@ impl GraphBuilder<Cuda> for Builder {
         // SAFETY: the template and its nodes are alive, and the driver copies the parameters. The rest is the caller's duty.
         unsafe {
             match node {
-                GraphNode::Empty => call!(entered, cuGraphAddEmptyNode(&mut handle, graph, after, count))?,
                 GraphNode::Fill { address, word, count: words } => {
                     let fill = fill_parameters(address, word, words);
                     call!(entered, cuGraphAddMemsetNode(&mut handle, graph, after, count, &fill, context.handle()))?;
@@ -128,7 +127,6 @@ impl ExecutableGraph<Cuda> for PatchableGraph {
         // caller's duty.
         let patched = unsafe {
             match node {
-                GraphNode::Empty => Ok(()),
                 GraphNode::Fill { address, word, count } => {
                     let fill = fill_parameters(address, word, count);
                     call!(context.enter(), cuGraphExecMemsetNodeSetParams(graph, handle, &fill, context.handle()))

@@ -115,7 +115,7 @@ impl NodeKind {
                 NodeType::Copy,
                 u64::from(shape.height > 1) << 2 | is_pinned(from.place) << 1 | is_pinned(to.place),
             ),
-            GraphNode::Empty | GraphNode::Child(_) => Self::new(NodeType::Empty, 0),
+            GraphNode::Child(_) => Self::new(NodeType::Empty, 0),
         }
     }
 
