@@ -1,7 +1,12 @@
 //! B1 and B3 where one stream has several callers: threads, or the queues of several leases.
 
+use std::{
+    cell::OnceCell,
+    sync::{Arc, Mutex},
+};
+
 use gpu_stream::{
-    Args, Error, Result,
+    Args, Buffer, Error, Result,
     cpu::{Cpu, Emulator, Schedule},
     prelude::*,
 };
@@ -44,5 +49,23 @@ fn b3_a_copy_gets_the_room_of_a_deferred_one_that_is_ahead_of_a_submitted_one() 
         queue.copy(&source, &mut x)
     })?;
     assert_eq!(fetch(&earlier, &x)?, [7; 8]);
+    Ok(())
+}
+
+#[test]
+fn b1_a_batch_runs_in_the_destructor_of_a_thread_local() -> Result<()> {
+    struct FillsOnDrop(Queue<Cpu>, Arc<Mutex<Buffer<Cpu, u32>>>);
+    impl Drop for FillsOnDrop {
+        fn drop(&mut self) {
+            self.0.batch(|queue| queue.fill(&mut *self.1.lock().unwrap(), 7)).unwrap();
+        }
+    }
+    thread_local!(static LAST: OnceCell<FillsOnDrop> = const { OnceCell::new() });
+    let queue = queue_on(Schedule::Parallel)?;
+    let x = Arc::new(Mutex::new(queue.zeros(2)?));
+    let last = FillsOnDrop(queue.clone(), x.clone());
+    // The library's own thread-local is made second, and so is destroyed first.
+    std::thread::spawn(move || LAST.with(|cell| cell.get_or_init(|| last).0.batch(|_| Ok(())))).join().unwrap()?;
+    assert_eq!(fetch(&queue, &x.lock().unwrap())?, [7; 2]);
     Ok(())
 }

@@ -100,7 +100,8 @@ impl<B: Backend> QueueCore<B> {
         location: &'static Location<'static>,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        if self.is_batching() {
+        // Late in a thread's exit there is nowhere to note a batch, and direct calls give the same results.
+        if self.is_batching() || RUNNING.try_with(|_| ()).is_err() {
             return work();
         }
         self.check_usable()?;
