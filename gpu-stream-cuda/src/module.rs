@@ -31,20 +31,38 @@ unsafe impl Send for RawModule {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for RawModule {}
 
+/// Why the driver did not load an image, with its compiler's log.
+struct LoadError {
+    error: Error,
+    log: String,
+}
+
+impl LoadError {
+    fn is_refused_binary(&self) -> bool {
+        matches!(self.error, Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU as i32)
+    }
+
+    fn of_kernel(self, kernel: &str) -> Error {
+        match self.error {
+            Error::Driver { message, .. } => bad_kernel(kernel, format!("{message}\n{}", self.log).trim_end()),
+            other => other,
+        }
+    }
+}
+
 impl RawModule {
-    /// An error names it as `kernel`, and has the compiler's log.
-    pub(crate) fn load(context: &Arc<Context>, image: &[u8], kernel: &str) -> Result<Arc<Self>> {
+    fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>, LoadError> {
         let (mut handle, mut log, image) = (null_mut(), vec![0_u8; LOG_BYTES + 1], aligned(image));
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), without_provenance_mut::<c_void>(LOG_BYTES)];
         let (image, options, values) = (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
         // SAFETY: PTX ends in a NUL, and whoever gave a cubin vouches for it. The log has the size given.
         match unsafe { call!(context.enter_relaxed(), cuModuleLoadDataEx(&mut handle, image, 2, options, values)) } {
-            Err(Error::Driver { message, .. }) => {
-                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-                Err(bad_kernel(kernel, format!("{message}\n{log}").trim_end()))
-            }
-            loaded => loaded.map(|()| Arc::new(Self { handle, context: context.clone() })),
+            Ok(()) => Ok(Arc::new(Self { handle, context: context.clone() })),
+            Err(error) => Err(LoadError {
+                error,
+                log: CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into(),
+            }),
         }
     }
 
@@ -103,9 +121,24 @@ fn aligned(bytes: &[u8]) -> Vec<u64> {
     words
 }
 
-fn compile(device: &Cuda, kernel: &str, source: &str, options: &CompileOptions) -> Result<Compiled> {
+/// Loads a cubin of `source`, or its PTX if the driver takes no cubin, as that of `gpu-stream-check` does not.
+fn load_cuda_c(
+    device: &Cuda,
+    kernel: &str,
+    source: &str,
+    options: &CompileOptions,
+) -> Result<(Arc<RawModule>, Symbols)> {
     let ((major, minor), version) = (device.info().compute_capability, device.context.driver.version);
-    compile_cuda_c(kernel, source, options, CompileTarget::Driver { card: (10 * major + minor) as i32, version })
+    let card = (10 * major + minor) as i32;
+    let load = |target| {
+        let Compiled { image, symbols } = compile_cuda_c(kernel, source, options, target)?;
+        Result::<_>::Ok(RawModule::load(&device.context, &image).map(|raw| (raw, symbols)))
+    };
+    match load(CompileTarget::Driver { card, version })? {
+        Err(error) if error.is_refused_binary() => load(CompileTarget::Interpreter { card })?,
+        loaded => loaded,
+    }
+    .map_err(|error| error.of_kernel(kernel))
 }
 
 /// A module, with what it takes to find things in it and to make its functions ready.
@@ -120,22 +153,20 @@ pub(crate) struct CudaModule {
 impl CudaModule {
     /// An error names it as `kernel`.
     pub(crate) fn load(device: &Cuda, code: &GpuCode, kernel: &str) -> Result<Self> {
-        let load = |image: &[u8], symbols| {
-            let (raw, is_ptx) = (RawModule::load(&device.context, image, kernel)?, matches!(code, GpuCode::Ptx(_)));
-            Ok(Self { raw, symbols, is_ptx, shared_memory: device.info().shared_memory_per_block })
-        };
-        let Compiled { image, symbols } = match code {
+        let load = |image: &[u8]| RawModule::load(&device.context, image).map_err(|error| error.of_kernel(kernel));
+        let (raw, symbols) = match code {
             // NVRTC, and so cudarc, can leave the C string's terminator on it.
             GpuCode::Ptx(text) if text.trim_end_matches('\0').contains('\0') => {
                 return Err(bad_kernel(kernel, "its PTX has a NUL byte"));
             }
-            GpuCode::Ptx(text) => return load(text.trim_start_matches('\u{feff}').as_bytes(), Symbols::default()),
-            GpuCode::Cubin(image) => return load(image, Symbols::default()),
-            GpuCode::CudaC(source) => compile(device, kernel, source, &CompileOptions::new())?,
-            GpuCode::CudaCWith(source, options) => compile(device, kernel, source, options)?,
+            GpuCode::Ptx(text) => (load(text.trim_start_matches('\u{feff}').as_bytes())?, Symbols::default()),
+            GpuCode::Cubin(image) => (load(image)?, Symbols::default()),
+            GpuCode::CudaC(source) => load_cuda_c(device, kernel, source, &CompileOptions::new())?,
+            GpuCode::CudaCWith(source, options) => load_cuda_c(device, kernel, source, options)?,
             other => return Err(bad_kernel(kernel, &format!("CUDA cannot load {other:?}"))),
         };
-        load(&image, symbols)
+        let is_ptx = matches!(code, GpuCode::Ptx(_));
+        Ok(Self { raw, symbols, is_ptx, shared_memory: device.info().shared_memory_per_block })
     }
 }
 
