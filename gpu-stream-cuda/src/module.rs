@@ -51,7 +51,12 @@ impl LoadError {
 }
 
 impl RawModule {
-    fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>, LoadError> {
+    /// An error names it as `kernel`, and has the compiler's log.
+    pub(crate) fn load(context: &Arc<Context>, image: &[u8], kernel: &str) -> Result<Arc<Self>> {
+        Self::try_load(context, image).map_err(|error| error.of_kernel(kernel))
+    }
+
+    fn try_load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>, LoadError> {
         let (mut handle, mut log, image) = (null_mut(), vec![0_u8; LOG_BYTES + 1], aligned(image));
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), without_provenance_mut::<c_void>(LOG_BYTES)];
@@ -132,7 +137,7 @@ fn load_cuda_c(
     let card = (10 * major + minor) as i32;
     let load = |target| {
         let Compiled { image, symbols } = compile_cuda_c(kernel, source, options, target)?;
-        Result::<_>::Ok(RawModule::load(&device.context, &image).map(|raw| (raw, symbols)))
+        Result::<_>::Ok(RawModule::try_load(&device.context, &image).map(|raw| (raw, symbols)))
     };
     match load(CompileTarget::Driver { card, version })? {
         Err(error) if error.is_refused_binary() => load(CompileTarget::Interpreter { card })?,
@@ -153,7 +158,7 @@ pub(crate) struct CudaModule {
 impl CudaModule {
     /// An error names it as `kernel`.
     pub(crate) fn load(device: &Cuda, code: &GpuCode, kernel: &str) -> Result<Self> {
-        let load = |image: &[u8]| RawModule::load(&device.context, image).map_err(|error| error.of_kernel(kernel));
+        let load = |image: &[u8]| RawModule::load(&device.context, image, kernel);
         let (raw, symbols) = match code {
             // NVRTC, and so cudarc, can leave the C string's terminator on it.
             GpuCode::Ptx(text) if text.trim_end_matches('\0').contains('\0') => {
