@@ -131,8 +131,7 @@ fn nodes_follow_their_edges() -> Outcome {
         (fixture.copy((Place::Device, a.address()), b.address(), row(16)), &[0]),
         (fixture.add(&to_a), &[1]),
         (fixture.add(&to_b), &[1]),
-        (Node::Empty, &[2, 3]),
-        (fixture.copy((Place::Device, a.address()), b.address(), row(8)), &[4]),
+        (fixture.copy((Place::Device, a.address()), b.address(), row(8)), &[2, 3]),
     ];
     fixture.launch(&mut *fixture.build(nodes, fixture.device.info().priorities.greatest)?)?;
     assert_eq!(read(&fixture.queue, &b)?, [301, 301, 320, 320]);
