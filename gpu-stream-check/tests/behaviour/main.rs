@@ -1,0 +1,35 @@
+//! What the stand-in assumes of the driver. Each test runs twice, in a process of its own: as `stand_in::NAME` under the
+//! command, and as `gpu::NAME` on the real driver.
+//!
+//! Without a GPU the latter are ignored, or fail if `GPU_STREAM_REQUIRE_CUDA=1`. A copy of this program runs on a GPU
+//! host with the filter `gpu::`, or with the command's path in `GPU_STREAM_CHECK`.
+
+// A test is an `unsafe fn` made of driver calls, whose pointers are to its own locals and allocations.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+#[macro_use]
+mod expect;
+#[macro_use]
+mod runner;
+#[macro_use]
+mod support;
+
+mod contexts;
+mod events;
+mod faults;
+mod host_functions;
+mod stream_memory_operations;
+mod streams;
+
+const AREAS: &[&[runner::Test]] = &[
+    contexts::TESTS,
+    events::TESTS,
+    faults::TESTS,
+    host_functions::TESTS,
+    stream_memory_operations::TESTS,
+    streams::TESTS,
+];
+
+fn main() -> std::process::ExitCode {
+    runner::main(&AREAS.concat())
+}
