@@ -14,17 +14,28 @@ mod runner;
 #[macro_use]
 mod support;
 
+mod capture;
+mod capture_rules;
 mod contexts;
 mod events;
 mod faults;
+mod graph_memory;
+mod graph_support;
+mod graph_updates;
+mod graphs;
 mod host_functions;
 mod stream_memory_operations;
 mod streams;
 
 const AREAS: &[&[runner::Test]] = &[
+    capture::TESTS,
+    capture_rules::TESTS,
     contexts::TESTS,
     events::TESTS,
     faults::TESTS,
+    graph_memory::TESTS,
+    graph_updates::TESTS,
+    graphs::TESTS,
     host_functions::TESTS,
     stream_memory_operations::TESTS,
     streams::TESTS,
