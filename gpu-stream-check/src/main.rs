@@ -1,6 +1,23 @@
 //! Runs a command with a stand-in for the CUDA driver, and prints what that finds.
 
-fn main() -> std::process::ExitCode {
-    eprintln!("gpu-stream-check: this build carries no driver");
-    std::process::ExitCode::FAILURE
+cfg_if::cfg_if! {
+    if #[cfg(target_os = "linux")] {
+        mod child;
+        mod collector;
+        mod folder;
+        mod options;
+        mod output_file;
+        #[path = "../driver/src/report/protocol.rs"]
+        mod protocol;
+        mod run;
+        mod signals;
+        mod trace;
+
+        use run::main;
+    } else {
+        fn main() -> std::process::ExitCode {
+            eprintln!("gpu-stream-check: this command runs on Linux only");
+            std::process::ExitCode::FAILURE
+        }
+    }
 }

@@ -9,6 +9,7 @@
 //! | `report` | Settings, call sites, and messages to the command |
 //! | `races` | Sets of bytes, each allocation's history, and the conflicts in it |
 //! | `engine` | Operations and their clocks, on the emulator's streams; and when they run |
+//! | `entry_points` | Finding a function by name, and the functions that are not supported |
 //! | The others | One part of the driver API each |
 #![cfg(target_os = "linux")]
 
@@ -16,6 +17,7 @@ mod abi;
 mod context;
 mod device;
 mod engine;
+mod entry_points;
 mod event;
 mod memory;
 mod races;

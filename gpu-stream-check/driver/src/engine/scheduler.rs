@@ -88,7 +88,6 @@ fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, most: Duration) -
 extern "C" fn at_exit() {
     if !is_forked() {
         scheduler().finish_work();
-        report::flush();
     }
 }
 

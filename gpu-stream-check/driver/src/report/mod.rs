@@ -1,37 +1,25 @@
 //! Settings, call sites, and messages to the command.
 
-use std::{fmt, time::Instant};
+mod channel;
+mod loaded;
+mod protocol;
+mod site;
+mod trace;
 
-use crate::{abi::Status, engine::Operation};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    sync::{LazyLock, Mutex},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Race,
-    OutOfBounds,
-    Misaligned,
-    UseAfterFree,
-    Uninitialised,
-    SharedMemoryRace,
-    Barrier,
-    Deadlock,
-}
+pub(crate) use channel::settings;
+pub(crate) use loaded::Loaded;
+use protocol::Message;
+pub(crate) use protocol::{Finding, Kind, Settings};
+pub(crate) use site::CallSite;
+pub(crate) use trace::trace;
 
-pub(crate) struct Finding {
-    pub(crate) kind: Kind,
-    /// Findings of one kind with equal keys are one mistake, in whichever process they occur.
-    pub(crate) key: String,
-    /// What follows the kind and a colon.
-    pub(crate) text: String,
-    /// An object with more fields for the JSON file.
-    pub(crate) details: serde_json::Value,
-}
-
-pub(crate) struct Settings {
-    pub(crate) seed: Option<u64>,
-    pub(crate) devices: usize,
-    pub(crate) is_tracing: bool,
-    allowed: Vec<Kind>,
-}
+use crate::{abi::Status, lock};
 
 impl Settings {
     pub(crate) fn allows(&self, kind: Kind) -> bool {
@@ -39,39 +27,24 @@ impl Settings {
     }
 }
 
-pub(crate) fn settings() -> &'static Settings {
-    static SETTINGS: Settings = Settings { seed: None, devices: 2, is_tracing: false, allowed: Vec::new() };
-    &SETTINGS
-}
-
-/// The program's stack at one of its calls. It displays as the innermost line of the program's own.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct CallSite;
-
-impl CallSite {
-    pub(crate) fn capture() -> Self {
-        Self
-    }
-
-    /// Each one's innermost line. If those are the same, as in a helper, their callers follow up to the first that differ.
-    pub(crate) fn tell_apart(sites: [Self; 2]) -> [String; 2] {
-        sites.map(|site| site.to_string())
-    }
-}
-
-impl fmt::Display for CallSite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an unknown line")
-    }
-}
-
+/// Reports it once, unless its kind is allowed.
 pub(crate) fn finding(finding: Finding) {
-    eprintln!("{:?}: {}", finding.kind, finding.text);
+    static SENT: LazyLock<Mutex<HashSet<(Kind, String)>>> = LazyLock::new(Mutex::default);
+    // Held until it is sent, as another thread that meets the same mistake may then end the process.
+    let mut sent = lock(&SENT);
+    if !settings().allows(finding.kind) && sent.insert((finding.kind, finding.key.clone())) {
+        channel::send(&Message::Finding(finding));
+    }
 }
 
 /// Tells the user something that is no finding, once.
 pub(crate) fn notice(text: impl fmt::Display) {
-    eprintln!("gpu-stream-check: {text}");
+    static SENT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let text = text.to_string();
+    let mut sent = lock(&SENT);
+    if sent.insert(text.clone()) {
+        channel::send(&Message::Notice(text));
+    }
 }
 
 /// Says that `what` is not supported, and gives the usual code for that.
@@ -85,9 +58,3 @@ pub(crate) fn internal_error(place: impl fmt::Display, cause: impl fmt::Display)
     notice(format_args!("the stand-in has a bug, in {place}: {cause}"));
     Status::UNKNOWN
 }
-
-/// Adds an operation that has run, and the others that it waited for, to the trace.
-pub(crate) fn trace(_operation: &Operation, _ran: std::ops::Range<Instant>, _after: &[std::sync::Arc<Operation>]) {}
-
-/// The process is about to end, and all its work has run.
-pub(crate) fn flush() {}

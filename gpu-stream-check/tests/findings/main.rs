@@ -1,0 +1,7 @@
+//! Programs that run under the command, with the findings that they must and must not give.
+
+#![cfg(target_os = "linux")]
+
+mod harness;
+
+mod sites;
