@@ -17,6 +17,7 @@ mod support;
 mod capture;
 mod capture_rules;
 mod contexts;
+mod entry_points;
 mod events;
 mod faults;
 mod graph_memory;
@@ -31,6 +32,7 @@ const AREAS: &[&[runner::Test]] = &[
     capture::TESTS,
     capture_rules::TESTS,
     contexts::TESTS,
+    entry_points::TESTS,
     events::TESTS,
     faults::TESTS,
     graph_memory::TESTS,

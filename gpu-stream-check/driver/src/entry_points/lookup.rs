@@ -10,14 +10,14 @@ use std::{
 use libloading::os::unix::Library;
 
 use crate::{
-    abi::{In, Out, Result, export, require},
+    abi::{In, Out, Result, Status, export, require},
     report::Loaded,
 };
 
 export! {
     before_init:
     cuGetProcAddress(name: In<c_char>, function: Out<*mut c_void>, version: i32, flags: u64) =>
-        get(&name, &function, version, flags).map(drop);
+        get(&name, &function, version, flags).and_then(|found| matches!(found, Outcome::Found).then_some(()).ok_or(Status::NOT_FOUND));
     cuGetProcAddress_v2(name: In<c_char>, function: Out<*mut c_void>, version: i32, flags: u64, outcome: Out<Outcome>) =>
         get(&name, &function, version, flags).map(|found| outcome.set_if_wanted(found));
 }
