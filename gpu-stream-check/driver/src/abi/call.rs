@@ -71,7 +71,11 @@ pub(crate) fn is_forked() -> bool {
 pub(crate) fn enter(function: &'static str, body: impl FnOnce() -> Result) -> Status {
     enter_before_init(function, || match INITIALISED.get() {
         Some(_) if IS_IN_HOST_FUNCTION.get() => Err(Status::NOT_PERMITTED),
-        Some(process) if process.check().is_ok() => body(),
+        Some(process) if process.check().is_ok() => {
+            let result = body();
+            crate::kernel::flush_output();
+            result
+        }
         _ => Err(Status::NOT_INITIALIZED),
     })
 }
@@ -88,6 +92,7 @@ pub(crate) fn is_per_thread_call() -> bool {
 
 /// Runs code of the program's that may not call the driver.
 pub(crate) fn as_host_function(code: impl FnOnce()) {
+    crate::kernel::flush_output();
     IS_IN_HOST_FUNCTION.set(true);
     code();
     IS_IN_HOST_FUNCTION.set(false);

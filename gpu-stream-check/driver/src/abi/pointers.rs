@@ -45,6 +45,13 @@ impl<T> Out<T> {
 pub(crate) struct In<T>(*const T);
 
 impl<T> In<T> {
+    pub(crate) const NULL: Self = Self(std::ptr::null());
+
+    /// For an array whose items have several types.
+    pub(crate) fn cast<U>(&self) -> In<U> {
+        In(self.0.cast())
+    }
+
     pub(crate) fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -147,6 +147,7 @@ impl Context {
         _ = CONTEXTS.remove(self.handle);
         stream::destroy_all_of(self);
         event::destroy_all_of(self);
+        crate::kernel::destroy_all_of(self);
         for allocation in table::all_where(|it| it.context == self.handle && !it.is_free_requested()) {
             match allocation.kind {
                 MemoryKind::Registered { .. } => table::remove(&allocation),

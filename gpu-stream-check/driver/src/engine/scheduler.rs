@@ -88,6 +88,7 @@ fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, most: Duration) -
 extern "C" fn at_exit() {
     if !is_forked() {
         scheduler().finish_work();
+        crate::kernel::flush_output();
     }
 }
 
