@@ -52,7 +52,7 @@ macro_rules! get {
 }
 
 #[track_caller]
-pub fn compare<A: PartialEq<E> + Debug, E: Debug>(actual: &A, expected: &E, source: &str, case: Arguments) {
+pub fn compare<A: PartialEq<E> + Debug + ?Sized, E: Debug>(actual: &A, expected: &E, source: &str, case: Arguments) {
     let line = Location::caller();
     // The runner shows the last of these if the test crashes or hangs.
     println!("{line}");

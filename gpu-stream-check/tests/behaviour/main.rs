@@ -17,14 +17,23 @@ mod support;
 mod capture;
 mod capture_rules;
 mod contexts;
+mod copies;
+mod devices;
 mod entry_points;
 mod events;
+mod events;
 mod faults;
+mod faults;
+mod fills;
 mod graph_memory;
 mod graph_support;
 mod graph_updates;
 mod graphs;
 mod host_functions;
+mod host_memory;
+mod managed_memory;
+mod memory;
+mod pools;
 mod stream_memory_operations;
 mod streams;
 
@@ -32,13 +41,20 @@ const AREAS: &[&[runner::Test]] = &[
     capture::TESTS,
     capture_rules::TESTS,
     contexts::TESTS,
+    copies::TESTS,
+    devices::TESTS,
     entry_points::TESTS,
     events::TESTS,
     faults::TESTS,
+    fills::TESTS,
     graph_memory::TESTS,
     graph_updates::TESTS,
     graphs::TESTS,
     host_functions::TESTS,
+    host_memory::TESTS,
+    managed_memory::TESTS,
+    memory::TESTS,
+    pools::TESTS,
     stream_memory_operations::TESTS,
     streams::TESTS,
 ];
