@@ -71,8 +71,9 @@ impl Test {
     }
 
     fn run_on_gpu(&self) -> Result<(), Failed> {
-        // Otherwise streams share hardware queues, and a gate holds more than its own stream.
-        self.run_child(with_timeout().env("CUDA_DEVICE_MAX_CONNECTIONS", "32"), None)
+        // At once, so that a run that is cut short still tells what it found.
+        self.run_child(&mut with_timeout(), None)
+            .inspect_err(|failure| eprintln!("gpu::{}:\n{}", self.name(), failure.message().unwrap_or_default()))
     }
 
     fn run_child(&self, command: &mut Command, finding: Option<&str>) -> Result<(), Failed> {

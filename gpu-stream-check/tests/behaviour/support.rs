@@ -102,7 +102,7 @@ pub unsafe fn on_another_thread(run: impl FnOnce()) {
     std::thread::scope(|scope| drop(scope.spawn(move || { run }.0())));
 }
 
-/// Holds streams until it is opened or dropped.
+/// Holds streams until it is opened or dropped. A GPU has eight hardware queues: with more streams, it may hold others too.
 pub struct Gate(&'static AtomicU32);
 
 impl Gate {
