@@ -21,8 +21,6 @@ mod copies;
 mod devices;
 mod entry_points;
 mod events;
-mod events;
-mod faults;
 mod faults;
 mod fills;
 mod graph_memory;
