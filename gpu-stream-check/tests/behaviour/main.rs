@@ -29,8 +29,10 @@ mod graph_updates;
 mod graphs;
 mod host_functions;
 mod host_memory;
+mod kernels;
 mod managed_memory;
 mod memory;
+mod modules;
 mod pools;
 mod stream_memory_operations;
 mod streams;
@@ -50,8 +52,10 @@ const AREAS: &[&[runner::Test]] = &[
     graphs::TESTS,
     host_functions::TESTS,
     host_memory::TESTS,
+    kernels::TESTS,
     managed_memory::TESTS,
     memory::TESTS,
+    modules::TESTS,
     pools::TESTS,
     stream_memory_operations::TESTS,
     streams::TESTS,
