@@ -57,9 +57,7 @@ fn init(flags: u32) -> Result {
     if is_forked() {
         return Err(Status::NOT_INITIALIZED);
     }
-    if device::all().is_empty() {
-        return Err(Status::NO_DEVICE);
-    }
+    device::visible()?;
     INITIALISED.get_or_init(Process::current);
     Ok(())
 }

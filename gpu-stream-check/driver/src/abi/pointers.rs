@@ -12,6 +12,11 @@ use super::{Result, require};
 pub(crate) struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    /// For a result whose type depends on another argument.
+    pub(crate) fn cast<U>(&self) -> Out<U> {
+        Out(self.0.cast())
+    }
+
     pub(crate) fn is_null(&self) -> bool {
         self.0.is_null()
     }

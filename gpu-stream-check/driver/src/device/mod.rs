@@ -1,6 +1,13 @@
 //! The devices that the program sees.
 
+mod attributes;
+mod capacity;
+mod identity;
+
 use std::sync::{LazyLock, Mutex};
+
+pub(crate) use capacity::{Capacity, Reservation};
+use identity::Identity;
 
 use crate::{
     abi::{Out, Result, Status, export},
@@ -12,6 +19,7 @@ use crate::{
 export! {
     cuDeviceGetCount(count: Out<i32>) => count.set(all().len() as i32);
     cuDeviceGet(device: Out<i32>, ordinal: i32) => device.set_with(|| get(ordinal).map(|_| ordinal));
+    cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) => bytes.set_with(|| get(device).map(|_| Capacity::TOTAL));
 }
 
 export! {
@@ -23,20 +31,44 @@ pub(crate) struct Device {
     pub(crate) ordinal: usize,
     pub(crate) fault: DeviceFault,
     pub(crate) primary: Mutex<PrimaryContext>,
+    pub(crate) capacity: Capacity,
+    identity: Identity,
+}
+
+/// All devices, or why `cuInit` fails.
+pub(crate) fn visible() -> Result<&'static [Device]> {
+    static DEVICES: LazyLock<Result<Vec<Device>>> = LazyLock::new(|| {
+        let installed = Vec::from_iter((0..settings().devices).map(Identity));
+        let chosen = match std::env::var_os("CUDA_VISIBLE_DEVICES") {
+            Some(list) => choose(&list.to_string_lossy(), &installed)?,
+            None => installed,
+        };
+        let device = |(ordinal, identity)| Device {
+            ordinal,
+            fault: DeviceFault::default(),
+            primary: Mutex::default(),
+            capacity: Capacity::default(),
+            identity,
+        };
+        Ok(chosen.into_iter().enumerate().map(device).collect())
+    });
+    DEVICES.as_deref().map_err(|status| *status)
 }
 
 pub(crate) fn all() -> &'static [Device] {
-    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-        let device = |ordinal| Device { ordinal, fault: DeviceFault::default(), primary: Mutex::default() };
-        (0..visible_count(&std::env::var("CUDA_VISIBLE_DEVICES").ok(), settings().devices)).map(device).collect()
-    });
-    &DEVICES
+    visible().unwrap_or_default()
 }
 
-/// All devices are alike, so only their number matters. The list ends at the first entry that names none.
-fn visible_count(list: &Option<String>, devices: usize) -> usize {
-    let names_one = |entry: &&str| entry.trim().parse().is_ok_and(|ordinal: usize| ordinal < devices);
-    list.as_ref().map_or(devices, |list| list.split(',').take_while(names_one).count().min(devices))
+/// The list ends at the first entry that names no device.
+fn choose(list: &str, installed: &[Identity]) -> Result<Vec<Identity>> {
+    let mut chosen = Vec::new();
+    for &identity in list.split(',').map_while(|entry| installed.iter().find(|it| it.is_named_by(entry.trim()))) {
+        if chosen.contains(&identity) {
+            return Err(Status::INVALID_DEVICE);
+        }
+        chosen.push(identity);
+    }
+    if chosen.is_empty() { Err(Status::NO_DEVICE) } else { Ok(chosen) }
 }
 
 /// A `CUdevice` is its ordinal.

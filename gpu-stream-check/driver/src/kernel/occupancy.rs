@@ -37,15 +37,15 @@ export! {
         clusters.set(active_clusters(function, &configuration.get()?)? as i32);
 }
 
-pub(super) const MULTIPROCESSORS: u32 = 132;
-pub(super) const MOST_BLOCK_THREADS: u32 = 1024;
-const WARP_THREADS: u32 = 32;
+pub(crate) const MULTIPROCESSORS: u32 = 132;
+pub(crate) const MOST_BLOCK_THREADS: u32 = 1024;
+pub(crate) const WARP_THREADS: u32 = 32;
 /// What one multiprocessor holds.
-const RESIDENT_BLOCKS: u32 = 32;
-const RESIDENT_WARPS: u32 = 64;
-const RESIDENT_SHARED_BYTES: u32 = 228 << 10;
+pub(crate) const RESIDENT_BLOCKS: u32 = 32;
+pub(crate) const RESIDENT_WARPS: u32 = 64;
+pub(crate) const RESIDENT_SHARED_BYTES: u32 = 228 << 10;
 /// Each block takes this much more shared memory, and a whole number of units.
-const RESERVED_SHARED_BYTES: u32 = 1024;
+pub(crate) const RESERVED_SHARED_BYTES: u32 = 1024;
 const SHARED_UNIT: u32 = 128;
 
 /// What a function takes of a multiprocessor.

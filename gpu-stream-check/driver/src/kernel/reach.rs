@@ -16,21 +16,20 @@ use crate::{
     context::Context,
     engine::Run,
     lock,
-    memory::{Allocation, MemoryKind, table},
+    memory::{Allocation, MemoryKind, READ_ONLY, table},
     races::{Access, ByteSet},
     report::{Kind, settings},
 };
 
 /// A GPU hands out memory in units of this many bytes, so it does not notice an overrun within the last.
 const ALLOCATION_UNIT: u64 = 512;
-/// `CU_MEMHOSTREGISTER_READ_ONLY`.
-const READ_ONLY: u32 = 8;
 
 /// Whether the kernels of `context` can touch `allocation`.
-pub(super) fn can_reach(context: &Context, allocation: &Allocation) -> bool {
+pub(crate) fn can_reach(context: &Context, allocation: &Allocation) -> bool {
     allocation.device == context.device.ordinal
         || allocation.is_visible_to_host()
         || context.has_peer(allocation.context)
+        || allocation.is_shared_with(context.device)
 }
 
 fn is_writable(allocation: &Allocation) -> bool {

@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    collections::BTreeSet,
     fmt,
     ops::Range,
     sync::{
@@ -13,8 +14,10 @@ use std::{
 use gpu_stream_ptx::WrittenBytes;
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
+use super::{advice::AdviceByPage, pool::Pool};
 use crate::{
     abi::{Handle, Result, Status},
+    device::{Device, Reservation},
     engine::Operation,
     lock,
     races::History,
@@ -61,6 +64,18 @@ impl From<&Arc<Operation>> for Free {
     }
 }
 
+/// What the calls on memory keep with an allocation until it is freed.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) reservation: Option<Reservation>,
+    pub(super) pool: Option<Arc<Pool>>,
+    /// Whether each synchronous copy or fill of it blocks.
+    pub(super) syncs_operations: bool,
+    pub(super) advice: AdviceByPage,
+    /// The contexts, but for its own, that have copied to or from it.
+    pub(super) other_users: BTreeSet<Handle>,
+}
+
 enum Storage {
     Mapped(MmapMut),
     /// The program's or a module's, with whatever keeps it alive.
@@ -82,6 +97,7 @@ pub(crate) struct Allocation {
     /// `None` if all its bytes count as written, as the host can write them unseen.
     pub(crate) written: Option<WrittenBytes>,
     pub(crate) history: Mutex<History>,
+    pub(super) notes: Mutex<Notes>,
     is_free_requested: AtomicBool,
     freed: Mutex<Option<Free>>,
     has_raced: AtomicBool,
@@ -133,6 +149,7 @@ impl Allocation {
             site: CallSite::capture(),
             written: None,
             history: Mutex::default(),
+            notes: Mutex::default(),
             is_free_requested: AtomicBool::new(false),
             freed: Mutex::default(),
             has_raced: AtomicBool::new(false),
@@ -142,6 +159,21 @@ impl Allocation {
 
     pub(crate) fn len(&self) -> u64 {
         self.addresses.end - self.addresses.start
+    }
+
+    /// No other memory has an address from its start up to this.
+    pub(super) fn end_with_gap(&self) -> u64 {
+        self.addresses.end + if matches!(self.storage, Storage::Mapped(_)) { GAP as u64 } else { 0 }
+    }
+
+    /// Whether it is of a pool that lets `device` access it.
+    pub(crate) fn is_shared_with(&self, device: &Device) -> bool {
+        let pool = lock(&self.notes).pool.clone();
+        pool.is_some_and(|pool| pool.is_accessible_from(device))
+    }
+
+    pub(super) fn is_freed_by_host(&self) -> bool {
+        lock(&self.freed).as_ref().is_some_and(|free| free.operation.is_none())
     }
 
     pub(crate) fn is_visible_to_host(&self) -> bool {
@@ -166,6 +198,7 @@ impl Allocation {
     pub(crate) fn mark_freed(&self, free: Free) {
         self.is_free_requested.store(true, Relaxed);
         *lock(&self.freed) = Some(free);
+        *lock(&self.notes) = Notes::default();
         if let Storage::Mapped(map) = &self.storage {
             // SAFETY: nothing has a reference to the bytes, and a late access reads zeros.
             _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };

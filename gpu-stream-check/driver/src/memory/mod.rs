@@ -1,6 +1,18 @@
 //! Allocating, copying and filling.
 
+mod advice;
 mod allocation;
+mod copy;
+mod copy_calls;
+mod device_memory;
+mod fill;
+mod host_memory;
+mod location;
+mod pointer_attributes;
+mod pool;
+mod region;
+mod stream_ordered;
 pub(crate) mod table;
 
 pub(crate) use allocation::{Allocation, Free, MemoryKind};
+pub(crate) use host_memory::READ_ONLY;

@@ -1,0 +1,200 @@
+//! The calls that copy, and when each of them blocks.
+
+use std::sync::{Arc, Mutex};
+
+use super::{
+    MemoryKind,
+    copy::{CopyEnd, CopyParameters, DEVICE, HOST, MemoryCopy, UNIFIED},
+    region::{Extent, Region},
+};
+use crate::{
+    abi::{Handle, In, Result, export},
+    context::Context,
+    engine::{Command, OperationName, Run, Submitted, Work},
+    lock,
+    stream::{Stream, StreamKind},
+};
+
+export! {
+    cuMemcpy | cuMemcpy_ptds (to: u64, from: u64, bytes: u64) => copy(Call::Synchronous, linear((UNIFIED, to), (UNIFIED, from), bytes));
+    cuMemcpyHtoD_v2 | cuMemcpyHtoD_v2_ptds (to: u64, from: u64, bytes: u64) => copy(Call::Synchronous, linear((DEVICE, to), (HOST, from), bytes));
+    cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds (to: u64, from: u64, bytes: u64) => copy(Call::Synchronous, linear((HOST, to), (DEVICE, from), bytes));
+    cuMemcpyDtoD_v2 | cuMemcpyDtoD_v2_ptds (to: u64, from: u64, bytes: u64) => copy(Call::Synchronous, linear((DEVICE, to), (DEVICE, from), bytes));
+    cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds (rectangle: In<Rectangle>) =>
+        copy(Call::Synchronous, rectangle.get()?.into());
+    cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds (parameters: In<CopyParameters>) => copy(Call::Synchronous, parameters.get()?);
+    cuMemcpyPeer | cuMemcpyPeer_ptds (to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: u64) =>
+        copy(Call::Synchronous, between([to_context, from_context], linear((DEVICE, to), (DEVICE, from), bytes))?);
+    cuMemcpy3DPeer | cuMemcpy3DPeer_ptds (parameters: In<CopyParameters>) => copy(Call::Synchronous, without_contexts(parameters.get()?)?);
+
+    cuMemcpyAsync | cuMemcpyAsync_ptsz (to: u64, from: u64, bytes: u64, stream: Handle) =>
+        copy(Call::On(stream), linear((UNIFIED, to), (UNIFIED, from), bytes));
+    cuMemcpyHtoDAsync_v2 | cuMemcpyHtoDAsync_v2_ptsz (to: u64, from: u64, bytes: u64, stream: Handle) =>
+        copy(Call::On(stream), linear((DEVICE, to), (HOST, from), bytes));
+    cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz (to: u64, from: u64, bytes: u64, stream: Handle) =>
+        copy(Call::On(stream), linear((HOST, to), (DEVICE, from), bytes));
+    cuMemcpyDtoDAsync_v2 | cuMemcpyDtoDAsync_v2_ptsz (to: u64, from: u64, bytes: u64, stream: Handle) =>
+        copy(Call::On(stream), linear((DEVICE, to), (DEVICE, from), bytes));
+    cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz (rectangle: In<Rectangle>, stream: Handle) => copy(Call::On(stream), rectangle.get()?.into());
+    cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz (parameters: In<CopyParameters>, stream: Handle) => copy(Call::On(stream), parameters.get()?);
+    cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz (to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: u64, stream: Handle) =>
+        copy(Call::On(stream), between([to_context, from_context], linear((DEVICE, to), (DEVICE, from), bytes))?);
+    cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz (parameters: In<CopyParameters>, stream: Handle) =>
+        copy(Call::On(stream), without_contexts(parameters.get()?)?);
+}
+
+/// A larger upload from pageable memory blocks behind its stream.
+const MOST_STAGED_BYTES: u64 = 2 << 20;
+/// A larger one that is staged runs as soon as it can, so that a loop of them does not pile up memory.
+const MOST_DELAYED_BYTES: u64 = 64 << 10;
+
+/// Which of its two forms a copy or a fill was called in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    Synchronous,
+    On(Handle),
+}
+
+impl Call {
+    pub(super) fn stream(self) -> Result<Arc<Stream>> {
+        Stream::get(if let Self::On(stream) = self { stream } else { Handle::NULL })
+    }
+
+    /// Whether the use of `region` makes it block until its work is done.
+    pub(super) fn waits_for(self, region: &Region) -> bool {
+        let is_waited_for = |it: &Arc<super::Allocation>| it.is_visible_to_host() || lock(&it.notes).syncs_operations;
+        self == Self::Synchronous && region.allocation.as_ref().is_none_or(is_waited_for)
+    }
+}
+
+/// The fields of a `CUDA_MEMCPY2D` for its source, or for its target.
+#[repr(C)]
+struct RectangleEnd {
+    x: u64,
+    y: u64,
+    memory_type: u32,
+    host: u64,
+    device: u64,
+    array: Handle,
+    pitch: u64,
+}
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Rectangle {
+    source: RectangleEnd,
+    target: RectangleEnd,
+    width: u64,
+    height: u64,
+}
+
+impl From<Rectangle> for CopyParameters {
+    fn from(Rectangle { source, target, width, height }: Rectangle) -> Self {
+        let end = |RectangleEnd { x, y, memory_type, host, device, array, pitch }| CopyEnd {
+            x,
+            y,
+            memory_type,
+            host,
+            device,
+            array,
+            pitch,
+            ..CopyEnd::default()
+        };
+        Self { source: end(source), target: end(target), extent: Extent { width, height, depth: 1 } }
+    }
+}
+
+/// Each end is a memory type and an address.
+fn linear(target: (u32, u64), source: (u32, u64), bytes: u64) -> CopyParameters {
+    let (target, source) = (CopyEnd::at(target.0, target.1), CopyEnd::at(source.0, source.1));
+    CopyParameters { source, target, extent: Extent { width: bytes, height: 1, depth: 1 } }
+}
+
+/// The contexts must exist, but the addresses alone say whose memory it is.
+fn between(contexts: [Handle; 2], parameters: CopyParameters) -> Result<CopyParameters> {
+    contexts.into_iter().try_for_each(|context| Context::get(context).map(drop)).map(|()| parameters)
+}
+
+fn without_contexts(mut parameters: CopyParameters) -> Result<CopyParameters> {
+    between([&mut parameters.target.context, &mut parameters.source.context].map(std::mem::take), parameters)
+}
+
+fn copy(call: Call, parameters: CopyParameters) -> Result {
+    let (stream, copy) = (call.stream()?, MemoryCopy::new(parameters)?);
+    if parameters.extent.is_empty() {
+        return Ok(());
+    }
+    let ends = [&copy.source, &copy.target];
+    let is_on_host = |end: &Region| {
+        end.allocation
+            .as_ref()
+            .is_none_or(|it| matches!(it.kind, MemoryKind::Pinned { .. } | MemoryKind::Registered { .. }))
+    };
+    let queue = Queue::new(&stream, ends);
+    if ends.into_iter().any(|end| call.waits_for(end)) || ends.into_iter().all(is_on_host) || copy.target.is_pageable()
+    {
+        return queue.submit_and_wait(copy, Submitted::synchronize);
+    }
+    match (copy.source.is_pageable(), parameters.extent.bytes()) {
+        (false, _) if queue.others.is_empty() => stream.submit(copy),
+        (false, _) => queue.submit(copy).map(drop),
+        (true, ..=MOST_DELAYED_BYTES) => queue.submit(copy.staged()).map(drop),
+        (true, ..=MOST_STAGED_BYTES) => queue.submit(copy.staged()).map(|submitted| submitted.hasten()),
+        (true, _) => queue.submit_and_wait(copy, Submitted::block),
+    }
+}
+
+/// The streams that a copy takes a place in.
+struct Queue<'a> {
+    stream: &'a Stream,
+    /// On a legacy stream, a copy is also on those of the contexts whose memory it uses.
+    others: Vec<Arc<Stream>>,
+}
+
+impl<'a> Queue<'a> {
+    fn new(stream: &'a Stream, ends: [&Region; 2]) -> Self {
+        let mut others = Vec::new();
+        for allocation in ends.into_iter().flat_map(|end| &end.allocation) {
+            if allocation.context != stream.context.handle && !allocation.is_visible_to_host() {
+                lock(&allocation.notes).other_users.insert(stream.context.handle);
+                let owner = Context::get(allocation.context).ok().filter(|_| stream.kind == StreamKind::Legacy);
+                others.extend(owner.as_ref().map(Stream::legacy_of));
+            }
+        }
+        Self { stream, others }
+    }
+
+    fn submit(&self, copy: impl Into<Command>) -> Result<Submitted> {
+        for other in &self.others {
+            self.stream.mark(&[other.mark(&[])]);
+        }
+        let submitted = self.stream.submit_now(copy)?;
+        for other in &self.others {
+            other.mark(std::slice::from_ref(&submitted));
+        }
+        Ok(submitted)
+    }
+
+    fn submit_and_wait(&self, copy: MemoryCopy, wait: fn(&Submitted) -> Result) -> Result {
+        let awaited = Arc::new(AwaitedCopy { name: copy.name(), copy: Mutex::new(Some(copy)) });
+        let result = self.submit(Command::Work(awaited.clone())).and_then(|submitted| wait(&submitted));
+        lock(&awaited.copy).take();
+        result
+    }
+}
+
+/// A fault can end the wait early. Then the copy is taken back, as its pageable memory may go.
+struct AwaitedCopy {
+    name: OperationName,
+    copy: Mutex<Option<MemoryCopy>>,
+}
+
+impl Work for AwaitedCopy {
+    fn name(&self) -> OperationName {
+        self.name.clone()
+    }
+
+    fn run(&self, run: &mut Run<'_>) -> Result {
+        lock(&self.copy).as_ref().map_or(Ok(()), |copy| copy.run(run))
+    }
+}

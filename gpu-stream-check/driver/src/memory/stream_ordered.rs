@@ -1,0 +1,109 @@
+//! Allocating and freeing in a stream's order.
+
+use std::sync::Arc;
+
+use super::{
+    Allocation, Free, MemoryKind,
+    device_memory::live_starting_at,
+    pool::{self, Pool},
+    table,
+};
+use crate::{
+    abi::{Handle, Out, Result, Status, export},
+    context::Context,
+    engine::{Command, OperationName, Origin, Run, StreamLabel, Submitted, Timeline, Work},
+    lock,
+    stream::Stream,
+};
+
+export! {
+    cuMemAllocAsync | cuMemAllocAsync_ptsz (address: Out<u64>, bytes: u64, stream: Handle) => {
+        let stream = Stream::get(stream)?;
+        address.set_with(|| allocate(&stream, Pool::current(stream.context.device), bytes))
+    };
+    cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz (address: Out<u64>, bytes: u64, pool: Handle, stream: Handle) =>
+        address.set_with(|| allocate(&*Stream::get(stream)?, Pool::get(pool)?, bytes));
+    cuMemFreeAsync | cuMemFreeAsync_ptsz (address: u64, stream: Handle) => free(&*Stream::get(stream)?, address);
+}
+
+struct Allocate(Arc<Allocation>);
+
+impl Work for Allocate {
+    fn name(&self) -> OperationName {
+        OperationName::Other("the allocation")
+    }
+
+    fn run(&self, run: &mut Run<'_>) -> Result {
+        run.allocate(&self.0);
+        Ok(())
+    }
+}
+
+struct Release {
+    allocation: Arc<Allocation>,
+    is_by_host: bool,
+}
+
+impl Work for Release {
+    fn name(&self) -> OperationName {
+        OperationName::Other("the free")
+    }
+
+    fn run(&self, run: &mut Run<'_>) -> Result {
+        let (allocation, is_by_host) = (self.allocation.clone(), self.is_by_host);
+        run.free(&self.allocation, move |operation| {
+            let Free { site, operation } = operation.into();
+            table::retire(&allocation, Free { site, operation: operation.filter(|_| !is_by_host) });
+        });
+        Ok(())
+    }
+}
+
+fn allocate(stream: &Stream, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
+    if bytes == 0 {
+        return Ok(0);
+    }
+    let allocation =
+        Allocation::new(MemoryKind::Pooled { pool: pool.handle }, bytes as usize, pool.device.ordinal, Handle::NULL)?;
+    pool.take(bytes).or_else(|_| {
+        pool::release_unused();
+        pool.take(bytes)
+    })?;
+    lock(&allocation.notes).pool = Some(pool);
+    let allocation = table::insert(allocation);
+    stream.submit_now(Allocate(allocation.clone())).map(|_| allocation.addresses.start)
+}
+
+fn free(stream: &Stream, address: u64) -> Result {
+    if address == 0 {
+        return Ok(());
+    }
+    let allocation = live_starting_at(address)?;
+    match allocation.kind {
+        MemoryKind::Device | MemoryKind::Pooled { .. } => {
+            release(allocation, |allocation| stream.submit_now(Release { allocation, is_by_host: false }))
+        }
+        MemoryKind::Managed => Err(Status::NOT_SUPPORTED),
+        _ => Err(Status::INVALID_VALUE),
+    }
+}
+
+/// `cuMemFree` of pooled memory waits for nothing. So it is checked as an operation that follows only what the host knows.
+pub(super) fn free_now(allocation: Arc<Allocation>) -> Result {
+    let context = Context::current()?;
+    let label = Arc::new(StreamLabel { name: "the host".to_owned(), device: allocation.device });
+    release(allocation, |allocation| {
+        let command = Command::from(Release { allocation, is_by_host: true });
+        let origin = Origin::of(&command);
+        let submitted = Timeline::new(&context.fault).submit(command, (origin, &label), []);
+        submitted.synchronize().map(|()| submitted)
+    })
+}
+
+fn release(allocation: Arc<Allocation>, submit: impl FnOnce(Arc<Allocation>) -> Result<Submitted>) -> Result {
+    allocation.request_free()?;
+    let (pool, bytes) = (lock(&allocation.notes).pool.clone(), allocation.len());
+    let submitted = submit(allocation)?;
+    pool.into_iter().for_each(|pool| pool.give_back(bytes, submitted.clone()));
+    Ok(())
+}
