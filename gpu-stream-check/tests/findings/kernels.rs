@@ -97,7 +97,8 @@ fn allowed_overrun_may_use_the_padding_and_no_more() {
         assert_eq!(gpu.run(body, 128, memory), Ok(()));
         assert_eq!(gpu.run(body, 129, memory), Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
     })
-    .finds(&[]);
+    .finds(&[])
+    .says("this is allowed, but has stopped its context: kernel \"k\" read element 128");
 }
 
 #[test]
@@ -265,6 +266,19 @@ fn printing_keeps_its_place_among_the_hosts_and_an_assertion_is_no_finding() {
     .says("before\nk\nk\nafter\n")
     .says("block: [0,0,0], thread: [0,0,0] Assertion `k\n` failed.")
     .is_quiet();
+}
+
+#[test]
+fn mistake_in_a_large_module_shows_once_its_kernel_is_needed() {
+    check(|| {
+        let gpu = Gpu::new(0);
+        let others: String = (0..1000).map(|index| format!(".entry other_{index}(.param .u64 p) {{ ret; }}")).collect();
+        let module = gpu.module(&others, "mov.u32 undeclared, 1;");
+        gpu.launch(0, &module.load_function("other_999").unwrap(), [1, 1], 0);
+        assert_eq!(module.load_function("k").unwrap().num_regs().unwrap_err().0, CUresult::CUDA_ERROR_INVALID_PTX);
+    })
+    .finds(&[])
+    .says("kernel \"k\" has bad PTX at line 5");
 }
 
 #[test]

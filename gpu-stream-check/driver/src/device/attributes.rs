@@ -1,36 +1,28 @@
 //! What a device says that it is and can do: what an H100 says, but for the features that the stand-in lacks.
 
-use super::{Device, get};
-use crate::{
-    abi::{Out, Result, Status, export},
-    kernel::{
-        MOST_BLOCK_THREADS, MULTIPROCESSORS, RESERVED_SHARED_BYTES, RESIDENT_BLOCKS, RESIDENT_SHARED_BYTES,
-        RESIDENT_WARPS, WARP_THREADS,
-    },
-};
+use super::{Device, get, limits::*};
+use crate::abi::{Out, Result, Status, export};
 
 export! {
     cuDeviceGetAttribute(value: Out<i32>, id: u32, device: i32) => value.set_with(|| attribute(get(device)?, id));
     cuDeviceComputeCapability(major: Out<i32>, minor: Out<i32>, device: i32) =>
-        get(device).and_then(|_| major.set(CAPABILITY.0)).and_then(|()| minor.set(CAPABILITY.1));
+        get(device).and_then(|_| major.set(CAPABILITY.0 as i32)).and_then(|()| minor.set(CAPABILITY.1 as i32));
     cuDeviceGetProperties(properties: Out<i32>, device: i32) => write_properties(get(device)?, &properties);
     cuDeviceCanAccessPeer(can: Out<i32>, device: i32, peer: i32) => can.set((get(device)?.ordinal != get(peer)?.ordinal).into());
     cuDeviceGetP2PAttribute(value: Out<i32>, id: u32, source: i32, target: i32) => value.set_with(|| link_attribute(id, source, target));
     cuDeviceGetExecAffinitySupport(is_supported: Out<i32>, _kind: u32, device: i32) => get(device).and_then(|_| is_supported.set(0));
 }
 
-const CAPABILITY: (i32, i32) = (9, 0);
 /// The last `CUdevice_attribute` of CUDA 13.0.
 const LAST_ATTRIBUTE: u32 = 147;
 
 fn attribute(device: &Device, id: u32) -> Result<i32> {
     Ok(match id {
-        1..=3 => MOST_BLOCK_THREADS as i32, // threads of a block: in all, in x and in y
-        4 => 64,                            // and in z
-        5 => i32::MAX,                      // blocks of a grid: in x
-        6 | 7 => 65_535,                    // and in y and z
-        8 => 48 << 10,                      // shared memory of a block
-        9 => 64 << 10,                      // constant memory
+        1 => MOST_BLOCK_THREADS as i32,
+        2..=4 => MOST_THREADS[id as usize - 2] as i32,
+        5..=7 => MOST_BLOCKS[id as usize - 5] as i32,
+        8 => DEFAULT_SHARED_BYTES as i32,
+        9 => MOST_CONSTANT_BYTES as i32,
         10 => WARP_THREADS as i32,
         11 => i32::MAX,      // pitch
         12 | 82 => 64 << 10, // registers of a block, and of a multiprocessor
@@ -44,12 +36,12 @@ fn attribute(device: &Device, id: u32) -> Result<i32> {
         39 => (RESIDENT_WARPS * WARP_THREADS) as i32,
         40 => 3,  // copy engines
         51 => 32, // alignment of a texture's pitch
-        75 => CAPABILITY.0,
-        76 => CAPABILITY.1,
+        75 => CAPABILITY.0 as i32,
+        76 => CAPABILITY.1 as i32,
         81 => RESIDENT_SHARED_BYTES as i32,
-        85 => device.identity.index(),                                // its board
-        87 => 2,                                                      // speed of single precision, over that of double
-        97 => (RESIDENT_SHARED_BYTES - RESERVED_SHARED_BYTES) as i32, // shared memory of a block that opts in
+        85 => device.identity.index(), // its board
+        87 => 2,                       // speed of single precision, over that of double
+        97 => MOST_SHARED_BYTES as i32,
         106 => RESIDENT_BLOCKS as i32,
         108 => 32_768_000, // persisting L2
         109 => 128 << 20,  // window of an access policy
@@ -62,7 +54,7 @@ fn attribute(device: &Device, id: u32) -> Result<i32> {
         83 | 89 | 115 => 1,           // managed memory, concurrent access to it, and pools
         122 | 123 => 1,               // waits on memory: of 64 bits, and with NOR
         // No textures, surfaces, clusters, tensor maps, virtual memory, IPC, RDMA or access to pageable memory.
-        1..=LAST_ATTRIBUTE => 0,
+        _ if (1..=LAST_ATTRIBUTE).contains(&id) => 0,
         _ => return Err(Status::INVALID_VALUE),
     })
 }

@@ -3,6 +3,7 @@
 mod attributes;
 mod capacity;
 mod identity;
+pub(crate) mod limits;
 
 use std::sync::{LazyLock, Mutex};
 

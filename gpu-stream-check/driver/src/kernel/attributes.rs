@@ -1,7 +1,10 @@
 //! `CUfunction_attribute`.
 
-use super::code::{CARD, Entry};
-use crate::abi::{Result, Status, require};
+use super::code::Entry;
+use crate::{
+    abi::{Result, Status, require},
+    device::limits::{CAPABILITY, DEFAULT_SHARED_BYTES, MOST_BLOCK_THREADS, MOST_SHARED_BYTES},
+};
 
 pub(super) const MAX_THREADS_PER_BLOCK: u32 = 0;
 const SHARED_SIZE_BYTES: u32 = 1;
@@ -19,9 +22,6 @@ const REQUIRED_CLUSTER_DEPTH: u32 = 13;
 pub(super) const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
 const CLUSTER_SCHEDULING_POLICY_PREFERENCE: u32 = 15;
 
-/// A block's shared memory by default, and the most that a function can opt in to.
-const SHARED_BYTES: i32 = 48 << 10;
-const MOST_SHARED_BYTES: i32 = 227 << 10;
 /// The interpreter allocates none. This many never limit occupancy.
 const REGISTERS: i32 = 32;
 
@@ -36,7 +36,9 @@ impl Choices {
 
     pub(super) fn set(&mut self, entry: &Entry, attribute: u32, value: i32) -> Result {
         let allowed = match attribute {
-            MAX_DYNAMIC_SHARED_SIZE_BYTES => 0..=MOST_SHARED_BYTES - entry.kernel()?.static_shared_memory() as i32,
+            MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                0..=MOST_SHARED_BYTES as i32 - entry.kernel()?.static_shared_memory() as i32
+            }
             PREFERRED_SHARED_MEMORY_CARVEOUT => -1..=100,
             REQUIRED_CLUSTER_WIDTH..=REQUIRED_CLUSTER_DEPTH => 0..=i32::MAX,
             NON_PORTABLE_CLUSTER_SIZE_ALLOWED => i32::MIN..=i32::MAX,
@@ -54,15 +56,15 @@ pub(super) fn get(entry: &Entry, choices: &Choices, attribute: u32) -> Result<i3
     let (kernel, version) = (entry.kernel()?, |(major, minor): (u32, u32)| (10 * major + minor) as i32);
     Ok(match attribute {
         // The driver counts only `.maxntid`.
-        MAX_THREADS_PER_BLOCK if kernel.required_threads().is_some() => super::occupancy::MOST_BLOCK_THREADS as i32,
+        MAX_THREADS_PER_BLOCK if kernel.required_threads().is_some() => MOST_BLOCK_THREADS as i32,
         MAX_THREADS_PER_BLOCK => kernel.most_threads() as i32,
         SHARED_SIZE_BYTES => kernel.static_shared_memory() as i32,
         CONST_SIZE_BYTES => entry.constant_bytes as i32,
         LOCAL_SIZE_BYTES => kernel.local_memory() as i32,
         NUM_REGS => REGISTERS,
-        PTX_VERSION => version(entry.target),
-        BINARY_VERSION => version(CARD),
-        MAX_DYNAMIC_SHARED_SIZE_BYTES => (SHARED_BYTES - kernel.static_shared_memory() as i32).max(0),
+        PTX_VERSION => version(entry.target()),
+        BINARY_VERSION => version(CAPABILITY),
+        MAX_DYNAMIC_SHARED_SIZE_BYTES => DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_memory()) as i32,
         PREFERRED_SHARED_MEMORY_CARVEOUT => -1,
         CACHE_MODE_CA | CLUSTER_SIZE_MUST_BE_SET.. => 0,
     })

@@ -6,21 +6,22 @@ use std::{
     fs::File,
     io::Read,
     os::unix::ffi::OsStrExt,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use gpu_stream_ptx::{Kernel, LoadError, LoadErrorKind};
 
 use crate::{
     abi::{In, Result, Status, require},
+    device::limits::{CAPABILITY, MOST_CONSTANT_BYTES},
     report,
 };
 
-/// The compute capability of the card that this stands in for.
-pub(super) const CARD: (u32, u32) = (9, 0);
-const MOST_CONSTANT_BYTES: u64 = 64 << 10;
 /// The interpreter refuses a longer text.
 const MOST_FILE_BYTES: u64 = 256 << 20;
+/// The driver refuses a module with a mistake in any kernel, so all are decoded when it loads. But each may call all of its
+/// text, so where their number times its length is more than this, each waits until it is needed.
+const MOST_DECODED_AT_LOAD: usize = 16 << 20;
 
 /// The images that hold machine code, by their first bytes. The last is the wrapper that nvcc puts in a program.
 const BINARIES: [(&[u8], &str); 3] =
@@ -59,16 +60,33 @@ fn with_cause(what: &str, error: &LoadError) -> String {
 pub(super) struct Entry {
     pub(super) c_name: CString,
     pub(super) name: Arc<str>,
-    /// These two are its module's.
-    pub(super) target: (u32, u32),
+    /// Those of its module.
     pub(super) constant_bytes: u64,
-    kernel: std::result::Result<Kernel, LoadError>,
+    ptx: gpu_stream_ptx::Module,
+    kernel: OnceLock<std::result::Result<Kernel, LoadError>>,
 }
 
 impl Entry {
+    fn decoded(&self) -> std::result::Result<&Kernel, &LoadError> {
+        self.kernel
+            .get_or_init(|| self.ptx.kernel(&self.name).map(|kernel| kernel.expect("it has this kernel")))
+            .as_ref()
+    }
+
     /// What is not supported fails only the kernel that has it, and only once the program needs that one.
     pub(super) fn kernel(&self) -> Result<&Kernel> {
-        self.kernel.as_ref().map_err(|error| report::unsupported(with_cause(&format!("kernel {:?}", self.name), error)))
+        self.decoded().map_err(|error| match error.kind {
+            LoadErrorKind::Invalid => {
+                report::notice(format_args!("kernel {:?} has {error}", self.name));
+                Status::INVALID_PTX
+            }
+            _ => report::unsupported(with_cause(&format!("kernel {:?}", self.name), error)),
+        })
+    }
+
+    /// The compute capability that its PTX is for.
+    pub(super) fn target(&self) -> (u32, u32) {
+        self.ptx.target()
     }
 }
 
@@ -90,25 +108,28 @@ impl Code {
         }
         let ptx = gpu_stream_ptx::Module::load(&text)?;
         let target @ (major, minor) = ptx.target();
-        if target > CARD {
-            let what = format!("PTX for compute capability {major}.{minor}, on a card of {}.{},", CARD.0, CARD.1);
+        if target > CAPABILITY {
+            let what =
+                format!("PTX for compute capability {major}.{minor}, on a card of {}.{},", CAPABILITY.0, CAPABILITY.1);
             return Err(Refusal::unsupported(Status::INVALID_PTX, what));
         }
         let constants = ptx.variables().filter(|variable| variable.is_constant);
         let constant_bytes = constants.map(|constant| constant.addresses.end - constant.addresses.start).sum();
-        if constant_bytes > MOST_CONSTANT_BYTES {
+        if constant_bytes > u64::from(MOST_CONSTANT_BYTES) {
             let log = format!("its constants take {constant_bytes} bytes, and a module can have {MOST_CONSTANT_BYTES}");
             return Err(Refusal { status: Status::INVALID_PTX, log });
         }
-        // All are decoded now, as the driver refuses a module with a mistake in any.
-        let decode = |name: &str| match ptx.kernel(name).map(|kernel| kernel.expect("it has this kernel")) {
-            Err(error) if error.kind == LoadErrorKind::Invalid => Err(error),
-            kernel => {
-                let c_name = CString::new(name).expect("a name has no NUL");
-                Ok(Arc::new(Entry { c_name, name: name.into(), target, constant_bytes, kernel }))
-            }
+        let entry = |name: &str| {
+            let c_name = CString::new(name).expect("a name has no NUL");
+            Arc::new(Entry { c_name, name: name.into(), constant_bytes, ptx: ptx.clone(), kernel: OnceLock::new() })
         };
-        let entries = ptx.kernel_names().map(decode).collect::<std::result::Result<Vec<_>, _>>()?;
+        let entries: Vec<_> = ptx.kernel_names().map(entry).collect();
+        if entries.len().saturating_mul(text.len()) <= MOST_DECODED_AT_LOAD {
+            let mut errors = entries.iter().filter_map(|entry| entry.decoded().err());
+            if let Some(mistake) = errors.find(|error| error.kind == LoadErrorKind::Invalid) {
+                return Err(mistake.clone().into());
+            }
+        }
         let indices = entries.iter().enumerate().map(|(index, entry)| (entry.name.clone(), index)).collect();
         Ok(Self { ptx, entries, indices })
     }

@@ -3,9 +3,10 @@
 use gpu_stream_ptx::{Check, Checks, Launch, observation::Observation};
 use smallvec::SmallVec;
 
-use super::{KernelLaunch, findings, occupancy::MULTIPROCESSORS, output, reach::Reach};
+use super::{KernelLaunch, findings, output, reach::Reach};
 use crate::{
     abi::Result,
+    device::limits::MULTIPROCESSORS,
     engine::{OperationName, Run, Work},
     report::{Kind, settings},
 };
@@ -32,7 +33,7 @@ impl Work for KernelLaunch {
         // launch, or a race of the program's, whose bytes no code here relies on.
         let Observation { reports, outcome, footprint } = unsafe { self.kernel.observe(&launch, &reach) };
         reach.touch(&footprint, run);
-        reports.iter().for_each(|report| findings::report(report, &module.context, run));
+        reports.iter().for_each(|report| findings::report(report, false, &module.context, run));
         outcome.or_else(|report| match run.supervisor.has_stopped() {
             true => module.context.fault.check(),
             false => Err(findings::fault(&report, &module.context, run)),

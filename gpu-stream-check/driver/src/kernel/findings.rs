@@ -16,7 +16,7 @@ use crate::{
 
 /// Tells the user why a kernel has stopped, and gives the code of its fault.
 pub(super) fn fault(stop: &Report, context: &Context, run: &mut Run<'_>) -> Status {
-    report(stop, context, run);
+    report(stop, true, context, run);
     match &stop.problem {
         Problem::OutOfBounds | Problem::ReadOnly => Status::ILLEGAL_ADDRESS,
         Problem::Misaligned => Status::MISALIGNED_ADDRESS,
@@ -52,7 +52,7 @@ fn print_assertion(at: &ThreadAt, condition: &str, function: &str) {
 }
 
 /// Makes a finding of `found`, if it is one.
-pub(super) fn report(found: &Report, context: &Context, run: &mut Run<'_>) {
+pub(super) fn report(found: &Report, is_fault: bool, context: &Context, run: &mut Run<'_>) {
     let kind = match found.problem {
         Problem::OutOfBounds | Problem::ReadOnly => Kind::OutOfBounds,
         Problem::Misaligned => Kind::Misaligned,
@@ -62,10 +62,16 @@ pub(super) fn report(found: &Report, context: &Context, run: &mut Run<'_>) {
         Problem::Deadlock => Kind::Deadlock,
         _ => return,
     };
+    let operation = run.operation();
     if settings().allows(kind) {
+        if is_fault {
+            report::notice(format_args!(
+                "this is allowed, but has stopped its context: {}",
+                text(found, context, operation)
+            ));
+        }
         return;
     }
-    let operation = run.operation();
     let (key, text) = (key(kind, found, operation), text(found, context, operation));
     let finding = Finding { kind, key, text, details: details(found, operation) };
     match global_access(found).and_then(|access| table::find(access.address)) {

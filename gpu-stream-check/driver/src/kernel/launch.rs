@@ -7,10 +7,11 @@ use gpu_stream_ptx::Kernel;
 use super::{
     Function,
     arguments::{self, Arguments},
-    occupancy::{MULTIPROCESSORS, Occupancy, largest_cluster},
+    occupancy::{Occupancy, largest_cluster},
 };
 use crate::{
     abi::{Handle, In, Result, Status, export, require},
+    device::limits::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS},
     report,
     stream::Stream,
 };
@@ -40,9 +41,6 @@ export! {
         })
     };
 }
-
-const MOST_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
-const MOST_THREADS: [u32; 3] = [1024, 1024, 64];
 
 /// Values of `CUlaunchAttributeID`. The others up to the last are hints, or allow an overlap that need not happen.
 const COOPERATIVE: u32 = 2;

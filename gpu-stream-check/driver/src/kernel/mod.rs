@@ -17,9 +17,5 @@ mod reach;
 pub(crate) use function::Function;
 pub(crate) use launch::{KernelLaunch, Shape};
 pub(crate) use module::destroy_all_of;
-pub(crate) use occupancy::{
-    MOST_BLOCK_THREADS, MULTIPROCESSORS, RESERVED_SHARED_BYTES, RESIDENT_BLOCKS, RESIDENT_SHARED_BYTES, RESIDENT_WARPS,
-    WARP_THREADS,
-};
 pub(crate) use output::flush_output;
 pub(crate) use reach::can_reach;

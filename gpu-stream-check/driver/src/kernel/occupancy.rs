@@ -10,6 +10,7 @@ use super::{
 use crate::{
     abi::{Handle, In, Out, Result, export, require},
     context::Context,
+    device::limits::*,
     stream::Stream,
 };
 
@@ -37,15 +38,7 @@ export! {
         clusters.set(active_clusters(function, &configuration.get()?)? as i32);
 }
 
-pub(crate) const MULTIPROCESSORS: u32 = 132;
-pub(crate) const MOST_BLOCK_THREADS: u32 = 1024;
-pub(crate) const WARP_THREADS: u32 = 32;
-/// What one multiprocessor holds.
-pub(crate) const RESIDENT_BLOCKS: u32 = 32;
-pub(crate) const RESIDENT_WARPS: u32 = 64;
-pub(crate) const RESIDENT_SHARED_BYTES: u32 = 228 << 10;
-/// Each block takes this much more shared memory, and a whole number of units.
-pub(crate) const RESERVED_SHARED_BYTES: u32 = 1024;
+/// A block takes a whole number of these of shared memory.
 const SHARED_UNIT: u32 = 128;
 
 /// What a function takes of a multiprocessor.
