@@ -142,11 +142,12 @@ unsafe fn pointers_describe_their_memory() {
 }
 
 unsafe fn many_attributes_are_read_at_once() {
+    const UNSET: u64 = 0x5555_5555_5555_5555;
     let context = context() as u64;
     // The untouched bytes show the size of each value.
     let attributes = |pointer| {
         let mut ids = [1u32, 2, 3, 4, 6, 8, 9, 11, 12, 13, 17];
-        let mut values = [0x5555_5555_5555_5555u64; 11];
+        let mut values = [UNSET; 11];
         let mut outputs = values.each_mut().map(std::ptr::from_mut);
         ok!(cuPointerGetAttributes(11, ids.as_mut_ptr().cast(), outputs.as_mut_ptr().cast(), pointer));
         values
@@ -157,6 +158,7 @@ unsafe fn many_attributes_are_read_at_once() {
         attributes(memory + 8),
         [context, int(2), memory + 8, 0, int(0), int(0), int(0), memory, 100, int(1), 0]
     );
-    expect_eq!(attributes(&raw const memory as u64), [0, int(0), 0, 0, int(0), int(0), int(-2), 0, 0, int(0), 0]);
+    let pageable = &raw const memory as u64;
+    expect_eq!(attributes(pageable), [0, int(0), 0, pageable, int(0), int(0), int(-2), UNSET, UNSET, int(0), 0]);
     expect!(cuPointerGetAttributes(1, null_mut(), null_mut(), memory), CUDA_ERROR_INVALID_VALUE);
 }

@@ -16,8 +16,8 @@ const STAND_IN_VARIABLE: &str = "GPU_STREAM_BEHAVIOUR_STAND_IN";
 const PASSED: &str = "passed";
 const FINDING_STATUS: i32 = 86;
 const TIMEOUT_SECONDS: &str = "30";
-/// The tests mostly wait.
-const TESTS_AT_ONCE: usize = 8;
+/// The tests mostly wait, but a GPU is very slow with many processes.
+const TESTS_AT_ONCE: usize = 4;
 
 /// Lists tests, each with its options: `tests![first, second.with_two_devices()]`.
 macro_rules! tests {
