@@ -68,6 +68,7 @@ unsafe fn calls_fail_without_a_context() {
 }
 
 unsafe fn primary_context_is_counted() {
+    const MAP_HOST: u32 = 8;
     ok!(cuInit(0));
     expect_eq!(primary_state(), (0, 0));
     expect!(cuDevicePrimaryCtxRelease_v2(0), CUDA_ERROR_INVALID_CONTEXT);
@@ -80,9 +81,9 @@ unsafe fn primary_context_is_counted() {
     expect_that!(current().is_null());
     expect_eq!(primary_state(), (4, 1));
     expect_eq!(context(), primary);
-    expect_eq!(get!(|flags| cuCtxGetFlags(flags)), 4);
+    expect_eq!(get!(|flags| cuCtxGetFlags(flags)), 4 | MAP_HOST);
     ok!(cuDevicePrimaryCtxSetFlags_v2(0, 2));
-    expect_eq!(get!(|flags| cuCtxGetFlags(flags)), 2);
+    expect_eq!(get!(|flags| cuCtxGetFlags(flags)), 2 | MAP_HOST);
     expect_eq!(get!(|version| cuCtxGetApiVersion(primary, version)), 3020);
     expect!(cuCtxDestroy_v2(primary), CUDA_ERROR_INVALID_CONTEXT);
 

@@ -142,8 +142,11 @@ unsafe fn rectangles_are_copied() {
     ok!(copy(CUDA_MEMCPY2D { Height: 0, ..rectangle(0, 0) }));
     ok!(copy(CUDA_MEMCPY2D { WidthInBytes: 0, ..rectangle(0, 0) }));
     ok!(copy(CUDA_MEMCPY2D { Height: 1, dstPitch: 0, dstXInBytes: 0, ..good }));
-    ok!(copy(CUDA_MEMCPY2D { Height: 1, dstPitch: 1, ..good }));
-    expect!(copy(CUDA_MEMCPY2D { dstPitch: 0, dstXInBytes: 0, ..good }), CUDA_ERROR_INVALID_VALUE);
+    expect!(copy(CUDA_MEMCPY2D { Height: 1, dstPitch: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
+    // A pitch of zero stands for the width.
+    ok!(copy(CUDA_MEMCPY2D { dstPitch: 0, dstXInBytes: 0, ..good }));
+    expect_eq!(download::<u8>(good.dstDevice, 4), [5, 6, 9, 10]);
+    expect!(copy(CUDA_MEMCPY2D { dstPitch: 0, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY2D { dstPitch: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY2D { dstPitch: 2, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY2D { dstY: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
@@ -151,8 +154,7 @@ unsafe fn rectangles_are_copied() {
     expect!(copy(CUDA_MEMCPY2D { dstDevice: bytes.as_ptr() as u64, ..good }), CUDA_ERROR_INVALID_VALUE);
     ok!(copy(CUDA_MEMCPY2D { srcMemoryType: CU_MEMORYTYPE_HOST, srcHost: source as *const _, ..good }));
     expect!(cuMemcpy2D_v2(null()), CUDA_ERROR_INVALID_VALUE);
-    let without_types = CUDA_MEMCPY2D { srcMemoryType: CU_MEMORYTYPE_ARRAY, ..good };
-    expect_that!(copy(without_types) != CUresult::CUDA_SUCCESS);
+    expect_that!(copy(CUDA_MEMCPY2D { srcMemoryType: CU_MEMORYTYPE_ARRAY, ..good }) != CUresult::CUDA_SUCCESS);
 
     ok!(Gate::holding(NULL_STREAM).does_not_block(|| copy(good)));
     ok!(cuCtxSynchronize());
@@ -213,11 +215,14 @@ unsafe fn boxes_are_copied() {
     ok!(copy(CUDA_MEMCPY3D { Depth: 1, dstHeight: 0, ..good }));
     ok!(copy(CUDA_MEMCPY3D { Depth: 1, Height: 1, dstHeight: 0, dstPitch: 0, ..good }));
     expect!(copy(CUDA_MEMCPY3D { dstHeight: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
-    expect!(copy(CUDA_MEMCPY3D { dstHeight: 0, ..good }), CUDA_ERROR_INVALID_VALUE);
+    expect!(copy(CUDA_MEMCPY3D { Depth: 1, dstHeight: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
+    // A height of zero stands for that of the box.
+    ok!(copy(CUDA_MEMCPY3D { dstHeight: 0, ..good }));
+    expect_eq!(download::<u8>(target, 12)[6..], [29, 30, 0, 33, 34, 0]);
     expect!(copy(CUDA_MEMCPY3D { srcZ: 0, srcY: 2, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY3D { Depth: 3, ..good }), CUDA_ERROR_INVALID_VALUE);
-    expect!(copy(CUDA_MEMCPY3D { srcLOD: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
-    expect!(copy(peer), CUDA_ERROR_INVALID_VALUE);
+    ok!(copy(CUDA_MEMCPY3D { srcLOD: 1, ..good }));
+    ok!(copy(peer));
 }
 
 /// Copies from the primary context of the first device to the context that is made current.
@@ -235,7 +240,7 @@ unsafe fn copy_between_contexts(make_current: unsafe fn() -> CUcontext) {
     expect_eq!(download::<u32>(target, 4), [1, 2, 3, 4]);
     expect_eq!(download::<u32>(source, 1), [1]);
     expect!(cuMemcpyPeer(target, target_context, source, source_context, 17), CUDA_ERROR_INVALID_VALUE);
-    expect!(cuMemcpyPeer(target, null_mut(), source, source_context, 4), CUDA_ERROR_INVALID_CONTEXT);
+    ok!(cuMemcpyPeer(target, null_mut(), source, source_context, 4));
 
     // A synchronous copy comes after the legacy streams of both contexts, and before their later work.
     let peer_copy = || cuMemcpyPeer(target, target_context, source, source_context, 4);

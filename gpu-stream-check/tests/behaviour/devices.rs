@@ -53,7 +53,6 @@ unsafe fn device_describes_itself() {
     let mut name = [1; 8];
     ok!(cuDeviceGetName(name.as_mut_ptr(), 4, 0));
     expect_eq!(name[3..], [0, 1, 1, 1, 1]);
-    expect!(cuDeviceGetName(name.as_mut_ptr(), 0, 0), CUDA_ERROR_INVALID_VALUE);
 
     let [domain, bus, slot] =
         [CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID]

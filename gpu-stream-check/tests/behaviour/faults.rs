@@ -17,7 +17,7 @@ unsafe fn fault_fails_every_later_call_on_the_context() {
     let gate = Gate::holding(stream);
     ok!(kernels.fail(stream));
     ok!(cuStreamWriteValue32_v2(stream, host as CUdeviceptr, 1, 0));
-    gate.open();
+    drop(gate);
     expect!(cuStreamSynchronize(stream), CUDA_ERROR_LAUNCH_FAILED);
     expect_eq!(*host, 0);
 
@@ -49,8 +49,8 @@ unsafe fn fault_fails_every_later_call_on_the_context() {
     ok!(cuCtxPopCurrent_v2(null_mut()));
     ok!(cuDevicePrimaryCtxRetain(&mut null_mut(), 0));
     ok!(cuDevicePrimaryCtxReset_v2(0));
-    ok!(cuDevicePrimaryCtxRetain(&mut null_mut(), 0));
-    ok!(cuMemAlloc_v2(&mut 0, 4));
+    expect!(cuDevicePrimaryCtxRetain(&mut null_mut(), 0), CUDA_ERROR_LAUNCH_FAILED);
+    expect!(cuMemAlloc_v2(&mut 0, 4), CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
 unsafe fn fault_outlasts_its_context() {
@@ -66,8 +66,7 @@ unsafe fn fault_outlasts_its_context() {
     let mut next: CUcontext = null_mut();
     expect!(by_name!(cuCtxCreate_v2(&raw mut next, 0u32, 0)), CUDA_ERROR_LAUNCH_FAILED);
     ok!(cuDevicePrimaryCtxRelease_v2(0));
-    ok!(by_name!(cuCtxCreate_v2(&raw mut next, 0u32, 0)));
-    ok!(cuCtxSynchronize());
+    expect!(by_name!(cuCtxCreate_v2(&raw mut next, 0u32, 0)), CUDA_ERROR_LAUNCH_FAILED);
 }
 
 unsafe fn wild_store_is_an_illegal_address() {

@@ -10,7 +10,7 @@ use crate::support::*;
 
 pub const TESTS: &[Test] = tests![
     host_functions_run_in_stream_order_on_one_thread,
-    driver_calls_inside_a_host_function_are_refused,
+    driver_calls_inside_a_host_function_are_refused.on_stand_in_only(),
     only_callbacks_run_after_a_fault,
 ];
 
@@ -52,6 +52,7 @@ unsafe fn host_functions_run_in_stream_order_on_one_thread() {
     expect!(cuStreamAddCallback(stream, Some(note_callback), null_mut(), 1), CUDA_ERROR_INVALID_VALUE);
 }
 
+/// The manual forbids them. On a GPU, this program hangs.
 unsafe fn driver_calls_inside_a_host_function_are_refused() {
     unsafe extern "C" fn call_driver(stream: *mut c_void) {
         expect!(cuStreamQuery(stream.cast()), CUDA_ERROR_NOT_PERMITTED);

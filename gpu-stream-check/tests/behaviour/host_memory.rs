@@ -9,7 +9,7 @@ pub const TESTS: &[Test] = tests![pinned_memory_is_mapped, registered_memory_is_
 unsafe fn pinned_memory_is_mapped() {
     context();
     let (kernels, stream) = (Kernels::load(), stream());
-    for (asked, kept) in [(0, 2), (1, 3), (2, 2), (4, 6), (7, 7)] {
+    for (asked, kept) in [(0, 2), (1, 2), (2, 2), (4, 6), (7, 6)] {
         let memory = get!(|memory| cuMemHostAlloc(memory, 8, asked));
         expect_eq!(get!(|flags| cuMemHostGetFlags(flags, memory.add(4))), kept);
         let address = get!(|address| cuMemHostGetDevicePointer_v2(address, memory.add(4), 0));

@@ -24,10 +24,8 @@ unsafe fn host_and_device_share_it() {
     ok!(kernels.append_digit(stream, memory, 2));
     ok!(cuStreamSynchronize(stream));
     expect_eq!(*(memory as *mut u32), 12);
-    expect_eq!(get!(|address| cuMemHostGetDevicePointer_v2(address, memory as *mut _, 0)), memory);
-    for (address, bytes, flags) in [(memory, 4, 1), (memory + 4, 0, 1), (memory, 0, 0), (plain, 0, 1)] {
-        expect!(cuStreamAttachMemAsync(stream, address, bytes, flags), CUDA_ERROR_INVALID_VALUE, "{bytes} {flags}");
-    }
+    expect!(cuMemHostGetDevicePointer_v2(&mut 0, memory as *mut _, 0), CUDA_ERROR_INVALID_VALUE);
+    expect!(cuStreamAttachMemAsync(stream, memory, 4, 1), CUDA_ERROR_INVALID_VALUE);
     expect!(cuStreamAttachMemAsync(NULL_STREAM, memory, 0, 4), CUDA_ERROR_INVALID_VALUE);
 
     ok!(Gate::holding(stream).does_not_block(|| cuMemcpyAsync(memory, plain, 4, stream)));

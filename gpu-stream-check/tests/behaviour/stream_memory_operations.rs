@@ -50,7 +50,7 @@ unsafe fn bad_addresses_and_flags_are_refused() {
     expect!(cuStreamWriteValue64_v2(stream, word + 4, 0, 0), CUDA_ERROR_INVALID_VALUE);
     expect!(cuStreamWaitValue32_v2(stream, word, 0, 4), CUDA_ERROR_INVALID_VALUE);
     expect!(cuStreamWriteValue32_v2(stream, word, 0, 8), CUDA_ERROR_INVALID_VALUE);
-    ok!(cuStreamWriteValue32_v2(stream, word, 0, 1));
+    expect!(cuStreamWriteValue32_v2(stream, word, 0, 1), CUDA_ERROR_INVALID_VALUE);
     ok!(cuStreamSynchronize(stream));
 }
 
@@ -74,7 +74,7 @@ unsafe fn batch_runs_in_order() {
     expect!(batch(&[(WRITE_32, words, 4), (99, words, 0)], 0), CUDA_ERROR_INVALID_VALUE);
     expect!(batch(&[(WRITE_32, words, 4)], 1), CUDA_ERROR_INVALID_VALUE);
     expect!(batch(&[(WAIT_32, words, 0); 257], 0), CUDA_ERROR_INVALID_VALUE);
-    expect!(batch(&[], 0), CUDA_ERROR_INVALID_VALUE);
+    ok!(batch(&[], 0));
     ok!(cuStreamSynchronize(stream));
     expect_eq!(download::<u64>(words, 2), [3, 1 << 40]);
 }

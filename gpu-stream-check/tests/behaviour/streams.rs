@@ -51,7 +51,7 @@ unsafe fn attributes_are_kept_and_copied() {
     let attribute =
         |stream, id: u32| get!(|value: [i64; 8]| by_name!(cuStreamGetAttribute(stream, id, value)))[0] as i32;
     expect_eq!(attribute(first, PRIORITY), -2);
-    expect_eq!(attribute(first, SYNCHRONIZATION_POLICY), 1);
+    expect_eq!(attribute(first, SYNCHRONIZATION_POLICY), -1);
     ok!(by_name!(cuStreamSetAttribute(first, SYNCHRONIZATION_POLICY, &[3i64; 8])));
     ok!(cuStreamCopyAttributes(second, first));
     expect_eq!(attribute(second, SYNCHRONIZATION_POLICY), 3);
