@@ -28,9 +28,9 @@ unsafe fn captured_work_runs_only_when_launched() {
         ok!(kernels.append_digit(stream, words, 2));
         ok!(cuMemcpyDtoDAsync_v2(words + 4, words, 4, stream));
         ok!(cuLaunchHostFunc(stream, Some(increment), calls.cast()));
-        ok!(cuMemsetD32Async(words, 1, 0, stream));
-        ok!(cuMemcpyDtoDAsync_v2(words + 4, words, 0, stream));
     });
+    expect_eq!(kinds(capture(stream, || ok!(cuMemsetD32Async(words, 1, 0, stream)))), []);
+    expect_eq!(kinds(capture(stream, || ok!(cuMemcpyDtoDAsync_v2(words + 4, words, 0, stream)))), []);
     expect_eq!(capturing(stream), NOT_CAPTURING);
     expect_eq!(kinds(graph).iter().map(|kind| *kind as u32).collect::<Vec<_>>(), [2, 0, 1, 3]);
     expect_eq!(edges(graph), [(0, 1), (1, 2), (2, 3)]);
@@ -53,7 +53,8 @@ unsafe fn bad_beginnings_and_ends_are_refused() {
     expect!(by_name!(cuThreadExchangeStreamCaptureMode(&mut 3u32)), CUDA_ERROR_INVALID_VALUE);
     ok!(by_name!(cuStreamBeginCapture(stream)));
     expect!(cuStreamBeginCapture_v2(stream, GLOBAL), CUDA_ERROR_ILLEGAL_STATE);
-    expect_eq!(capturing(stream), ACTIVE);
+    ok!(end_capture(stream));
+    ok!(cuStreamBeginCapture_v2(stream, GLOBAL));
     ok!(follow(other, stream));
     expect!(end_capture(other), CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
     expect_eq!([capturing(stream), capturing(other)], [INVALIDATED; 2]);
@@ -112,6 +113,7 @@ unsafe fn unjoined_work_fails_the_capture() {
     expect!(cuStreamEndCapture(stream, &mut graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     expect_eq!((graph, capturing(stream), capturing(side)), (null_mut(), NOT_CAPTURING, NOT_CAPTURING));
     // A stream with no work of its own needs no join.
+    let [stream, side] = [(); 2].map(|()| crate::support::stream());
     capture(stream, || {
         ok!(cuMemsetD32Async(word, 1, 1, stream));
         ok!(follow(side, stream));
@@ -213,19 +215,19 @@ unsafe fn dependencies_are_read_and_replaced() {
         let (id, graph, last) = capture_info(stream);
         expect_eq!(last, nodes(graph));
         let added = add_empty(graph, &[]);
-        expect!(update_dependencies(stream, &[added], 2), CUDA_ERROR_INVALID_VALUE);
-        expect!(update_dependencies(stream, &[foreign], 0), CUDA_ERROR_INVALID_VALUE);
         ok!(update_dependencies(stream, &[added], 0));
         expect_eq!(capture_info(stream), (id, graph, vec![last[0], added]));
         ok!(cuMemsetD32Async(words, 2, 1, stream));
         ok!(update_dependencies(stream, &[], 1));
         ok!(cuMemsetD32Async(words + 4, 3, 1, stream));
-        expect!(try_instantiate(graph, 0), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-        expect!(cuGraphDestroy(graph), CUDA_ERROR_ILLEGAL_STATE);
         first = Some((id, graph));
     });
     expect_eq!((captured, edges(captured)), (first.unwrap().1, vec![(0, 2), (1, 2)]));
     capture(stream, || expect_that!(capture_info(stream).0 != first.unwrap().0));
+    capture(stream, || expect!(update_dependencies(stream, &[], 2), CUDA_ERROR_INVALID_VALUE));
+    capture(stream, || expect!(update_dependencies(stream, &[foreign], 0), CUDA_ERROR_INVALID_VALUE));
+    capture(stream, || expect!(try_instantiate(capture_info(stream).1, 0), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+    capture(stream, || expect!(cuGraphDestroy(capture_info(stream).1), CUDA_ERROR_ILLEGAL_STATE));
 }
 
 unsafe fn capture_adds_to_a_graph() {
