@@ -6,6 +6,7 @@ use crate::{
     abi::{Handle, Handles, Out, Result, Status, export, require},
     context::Context,
     engine::Submitted,
+    graph::capture::{self, CapturedRecord},
     lock,
     stream::Stream,
 };
@@ -17,7 +18,7 @@ export! {
     cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz (event: Handle, stream: Handle, flags: u32) => record(event, stream, flags);
     cuStreamWaitEvent | cuStreamWaitEvent_ptsz (stream: Handle, event: Handle, flags: u32) => wait(stream, event, flags);
     cuEventQuery(event: Handle) => Event::get(event)?.query();
-    cuEventSynchronize(event: Handle) => Event::get(event)?.record().map_or(Ok(()), |record| record.synchronize());
+    cuEventSynchronize(event: Handle) => Event::get(event)?.record_to_await()?.map_or(Ok(()), |record| record.synchronize());
     cuEventElapsedTime | cuEventElapsedTime_v2 (milliseconds: Out<f32>, start: Handle, end: Handle) =>
         milliseconds.set_with(|| elapsed_milliseconds(start, end));
 }
@@ -25,13 +26,21 @@ export! {
 const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
+/// A flag of a record or a wait in a capture, which makes it a node.
+const EXTERNAL: u32 = 1;
 
 static EVENTS: Handles<Event> = Handles::new(Status::INVALID_HANDLE);
+
+#[derive(Clone)]
+pub(crate) enum Record {
+    Submitted(Submitted),
+    Captured(CapturedRecord),
+}
 
 pub(crate) struct Event {
     pub(crate) context: Arc<Context>,
     is_timed: bool,
-    record: Mutex<Option<Submitted>>,
+    record: Mutex<Option<Record>>,
 }
 
 impl Event {
@@ -40,16 +49,34 @@ impl Event {
         EVENTS.get(handle).and_then(|event| event.context.fault.check().map(|()| event))
     }
 
-    pub(crate) fn record(&self) -> Option<Submitted> {
+    fn latest(&self) -> Option<Record> {
         lock(&self.record).clone()
     }
 
+    /// The latest one, unless that was captured.
+    pub(crate) fn record(&self) -> Option<Submitted> {
+        self.record_or(|_| Status::CAPTURED_EVENT).ok().flatten()
+    }
+
+    fn record_or(&self, refuse: fn(&CapturedRecord) -> Status) -> Result<Option<Submitted>> {
+        match self.latest() {
+            Some(Record::Submitted(record)) => Ok(Some(record)),
+            Some(Record::Captured(record)) => Err(refuse(&record)),
+            None => Ok(None),
+        }
+    }
+
+    fn record_to_await(&self) -> Result<Option<Submitted>> {
+        let record = self.record_or(CapturedRecord::ruin)?;
+        capture::refuse_unsafe_call().map(|()| record)
+    }
+
     pub(crate) fn set_record(&self, record: Submitted) {
-        *lock(&self.record) = Some(record);
+        *lock(&self.record) = Some(Record::Submitted(record));
     }
 
     fn query(&self) -> Result {
-        if self.record().map_or(Ok(true), |record| record.query())? { Ok(()) } else { Err(Status::NOT_READY) }
+        if self.record_to_await()?.map_or(Ok(true), |record| record.query())? { Ok(()) } else { Err(Status::NOT_READY) }
     }
 }
 
@@ -59,27 +86,40 @@ fn create(flags: u32) -> Result<Handle> {
     Ok(EVENTS.add(Event { context, is_timed, record: Mutex::default() }))
 }
 
-fn record(event: Handle, stream: Handle, flags: u32) -> Result {
-    let (event, stream) = (Event::get(event)?, Stream::get(stream)?);
-    require(flags == 0)?;
+fn record(handle: Handle, stream: Handle, flags: u32) -> Result {
+    let (event, stream) = (Event::get(handle)?, Stream::get(stream)?);
+    require(flags <= EXTERNAL)?;
     if !Arc::ptr_eq(&event.context, &stream.context) {
         return Err(Status::INVALID_HANDLE);
     }
-    event.set_record(stream.mark(&[]));
+    if flags == EXTERNAL {
+        return capture::record_event_externally(&stream, handle);
+    }
+    let record = match capture::is_active(&stream) {
+        true => Record::Captured(capture::record_event(&stream)?),
+        false => capture::refuse_use(&stream).map(|()| Record::Submitted(stream.mark(&[])))?,
+    };
+    *lock(&event.record) = Some(record);
     Ok(())
 }
 
-fn wait(stream: Handle, event: Handle, flags: u32) -> Result {
-    let (stream, event) = (Stream::get(stream)?, Event::get(event)?);
-    require(flags == 0)?;
-    event.record().into_iter().for_each(|record| _ = stream.mark(&[record]));
-    Ok(())
+fn wait(stream: Handle, handle: Handle, flags: u32) -> Result {
+    let (stream, event) = (Stream::get(stream)?, Event::get(handle)?);
+    require(flags <= EXTERNAL)?;
+    match event.latest() {
+        _ if flags == EXTERNAL => capture::wait_for_event_externally(&stream, handle),
+        Some(Record::Submitted(record)) if !capture::is_active(&stream) => {
+            capture::refuse_use(&stream).map(|()| _ = stream.mark(&[record]))
+        }
+        record => capture::wait_for_event(&stream, record.as_ref()),
+    }
 }
 
 fn elapsed_milliseconds(start: Handle, end: Handle) -> Result<f32> {
     let (start, end) = (Event::get(start)?, Event::get(end)?);
     let is_valid = start.is_timed && end.is_timed && Arc::ptr_eq(&start.context, &end.context);
-    let (start, end) = start.record().zip(end.record()).filter(|_| is_valid).ok_or(Status::INVALID_HANDLE)?;
+    let (start, end) = (start.record_or(CapturedRecord::refusal)?, end.record_or(CapturedRecord::refusal)?);
+    let (start, end) = start.zip(end).filter(|_| is_valid).ok_or(Status::INVALID_HANDLE)?;
     let time =
         |record: Submitted| record.query()?.then(|| record.operation.finished_at()).flatten().ok_or(Status::NOT_READY);
     let (start, end) = (time(start)?, time(end)?);

@@ -19,6 +19,7 @@ mod device;
 mod engine;
 mod entry_points;
 mod event;
+mod graph;
 mod kernel;
 mod memory;
 mod races;

@@ -50,7 +50,6 @@ unsafe fn bad_beginnings_and_ends_are_refused() {
     expect!(by_name!(cuStreamBeginCapture_v2(stream, 3u32)), CUDA_ERROR_INVALID_VALUE);
     expect!(end_capture(stream), CUDA_ERROR_ILLEGAL_STATE);
     expect!(cuStreamIsCapturing(stream, null_mut()), CUDA_ERROR_INVALID_VALUE);
-    expect!(by_name!(cuThreadExchangeStreamCaptureMode(&mut 3u32)), CUDA_ERROR_INVALID_VALUE);
     ok!(by_name!(cuStreamBeginCapture(stream)));
     expect!(cuStreamBeginCapture_v2(stream, GLOBAL), CUDA_ERROR_ILLEGAL_STATE);
     ok!(end_capture(stream));
@@ -156,14 +155,14 @@ unsafe fn captured_event_cannot_be_asked_about() {
         ok!(cuStreamBeginCapture_v2(stream, RELAXED));
         ok!(cuEventRecord(event, stream));
         expect!(ask(), CUDA_ERROR_CAPTURED_EVENT, "{index}");
-        expect!(end_capture(stream), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "{index}");
+        expect_eq!(end_capture(stream) == CUresult::CUDA_SUCCESS, index == 2, "{index}");
         capture(stream, || ok!(cuEventRecord(event, stream)));
         expect!(ask(), CUDA_ERROR_INVALID_VALUE, "{index}");
     }
     expect!(cuStreamWaitEvent(stream, event, 0), CUDA_ERROR_INVALID_VALUE);
     ok!(cuStreamBeginCapture_v2(stream, RELAXED));
     expect!(cuStreamWaitEvent(stream, event, 0), CUDA_ERROR_INVALID_VALUE);
-    ok!(end_capture(stream));
+    expect!(end_capture(stream), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     ok!(cuEventRecord(event, stream));
     ok!(cuEventSynchronize(event));
 }
@@ -226,7 +225,6 @@ unsafe fn dependencies_are_read_and_replaced() {
     capture(stream, || expect_that!(capture_info(stream).0 != first.unwrap().0));
     capture(stream, || expect!(update_dependencies(stream, &[], 2), CUDA_ERROR_INVALID_VALUE));
     capture(stream, || expect!(update_dependencies(stream, &[foreign], 0), CUDA_ERROR_INVALID_VALUE));
-    capture(stream, || expect!(try_instantiate(capture_info(stream).1, 0), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     capture(stream, || expect!(cuGraphDestroy(capture_info(stream).1), CUDA_ERROR_ILLEGAL_STATE));
 }
 

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 
 use CUresult::{
-    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED as RUINED,
-    CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as UNSUPPORTED, CUDA_SUCCESS as OK,
+    CUDA_ERROR_INVALID_VALUE as INVALID, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as IMPLICIT,
+    CUDA_ERROR_STREAM_CAPTURE_INVALIDATED as RUINED, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as UNSUPPORTED,
+    CUDA_SUCCESS as OK,
 };
 
 use crate::{graph_support::*, support::*};
@@ -16,7 +17,7 @@ pub const TESTS: &[Test] = tests![
     some_calls_on_a_captured_stream_ruin_it_in_any_mode,
     legacy_stream_is_unusable_beside_a_blocking_capture,
     ruined_capture_refuses_work,
-    bad_argument_leaves_a_capture_intact,
+    of_bad_arguments_only_those_of_a_launch_ruin_a_capture,
 ];
 
 /// Calls, each with its text.
@@ -38,7 +39,9 @@ unsafe fn unsafe_calls_ruin_a_strict_capture() {
     context();
     let (stream, other, event, memory, host) = (stream(), stream(), event(), allocate(4), pinned::<u32>(1));
     let pooled = get!(|address| cuMemAllocAsync(address, 4, other));
-    let pool = get!(|pool| cuDeviceGetDefaultMemPool(pool, 0));
+    let (mut properties, loaded, executable) = ([0u32; 22], module(), instantiate(graph()));
+    (properties[0], properties[2]) = (1, 1);
+    let [pool, spare_pool] = [(); 2].map(|()| get!(|pool| cuMemPoolCreate(pool, properties.as_ptr().cast())));
     let [registered, unregistered] = [(); 2].map(|()| vec![0u8; 1 << 20].leak().as_mut_ptr().cast::<c_void>());
     ok!(cuMemHostRegister_v2(registered, 4096, 0));
     ok!(cuEventRecord(event, other));
@@ -57,6 +60,13 @@ unsafe fn unsafe_calls_ruin_a_strict_capture() {
         cuMemAllocFromPoolAsync(&mut 0, 4, pool, other),
         cuMemFreeAsync(pooled, other),
         cuMemPoolTrimTo(pool, 0),
+        cuMemPoolCreate(&mut null_mut(), properties.as_ptr().cast()),
+        cuMemPoolSetAttribute(pool, CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, parameter(&0u64)),
+        cuMemPoolDestroy(spare_pool),
+        cuModuleUnload(loaded),
+        cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, 2048),
+        try_instantiate(graph(), 0),
+        cuGraphExecDestroy(executable),
         cuStreamSynchronize(other),
         cuStreamQuery(other),
         cuEventQuery(event),
@@ -71,10 +81,7 @@ unsafe fn other_calls_leave_a_capture_intact() {
     context();
     let (kernels, stream, other, event, word) = (Kernels::load(), stream(), stream(), event(), upload(&[0u32]));
     let graph = capture(stream, || ok!(kernels.store(stream, word, 1)));
-    let (executable, loaded, host) = (instantiate(graph), module(), Box::into_raw(Box::new(0u32)).cast::<c_void>());
-    let mut properties = [0u32; 22];
-    (properties[0], properties[2]) = (1, 1);
-    let pool = get!(|pool| cuMemPoolCreate(pool, properties.as_ptr().cast()));
+    let (executable, host) = (instantiate(graph), Box::into_raw(Box::new(0u32)).cast::<c_void>());
     ok!(cuEventRecord(event, other));
     ok!(cuCtxSynchronize());
     for (text, call) in calls![
@@ -82,20 +89,13 @@ unsafe fn other_calls_leave_a_capture_intact() {
         cuStreamDestroy_v2(crate::support::stream()),
         cuEventDestroy_v2(crate::support::event()),
         cuMemGetInfo_v2(&mut 0, &mut 0),
-        cuMemPoolCreate(&mut null_mut(), properties.as_ptr().cast()),
-        cuMemPoolSetAttribute(pool, CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, parameter(&0u64)),
-        cuMemPoolDestroy(pool),
         cuModuleLoadData(&mut null_mut(), concat!(include_str!("kernels.ptx"), "\0").as_ptr().cast()),
-        cuModuleUnload(loaded),
-        cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, 2048),
         cuMemsetD32_v2(word, 0, 1),
         cuMemcpyHtoD_v2(word, host, 4),
         cuMemcpyDtoH_v2(host, word, 4),
         cuMemcpyDtoHAsync_v2(host, word, 4, other),
         kernels.store(other, word, 1),
-        try_instantiate(graph, 0),
         cuGraphLaunch(executable, other),
-        cuGraphExecDestroy(executable),
         cuGraphDestroy(graph),
         cuDeviceGraphMemTrim(0),
     ] {
@@ -147,8 +147,7 @@ unsafe fn some_calls_on_a_captured_stream_ruin_it_in_any_mode() {
         expect_eq!(during(stream, RELAXED, call), (UNSUPPORTED, RUINED), "{text}");
     }
     created_context();
-    expect_eq!(during(stream, RELAXED, || cuCtxSynchronize()), (OK, OK));
-    expect_eq!(during(stream, GLOBAL, || cuCtxSynchronize()), (UNSUPPORTED, RUINED));
+    expect_eq!(during(stream, GLOBAL, || cuCtxSynchronize()), (OK, OK));
     expect_eq!(during(stream, GLOBAL, || cuMemAlloc_v2(&mut 0, 4)), (UNSUPPORTED, RUINED));
 }
 
@@ -181,23 +180,20 @@ unsafe fn ruined_capture_refuses_work() {
     expect_eq!(cuStreamQuery(side), UNSUPPORTED);
     expect_eq!([capturing(stream), capturing(side)], [INVALIDATED; 2]);
     expect_eq!(cuMemsetD32Async(word, 1, 1, stream), RUINED);
-    expect_eq!(cuStreamWaitEvent(late, event, 0), RUINED);
+    expect_eq!(cuStreamWaitEvent(late, event, 0), INVALID);
     expect_eq!(cuEventRecord(event, side), RUINED);
-    expect_eq!(cuStreamSynchronize(stream), RUINED);
+    expect_eq!(cuStreamSynchronize(stream), UNSUPPORTED);
     expect_eq!(cuMemAlloc_v2(&mut 0, 4), UNSUPPORTED);
     expect_eq!(end_capture(stream), RUINED);
     ok!(cuStreamSynchronize(side));
 }
 
-unsafe fn bad_argument_leaves_a_capture_intact() {
+unsafe fn of_bad_arguments_only_those_of_a_launch_ruin_a_capture() {
     context();
     let (kernels, stream, word) = (Kernels::load(), stream(), allocate(4));
     let pooled = get!(|address| cuMemAllocAsync(address, 4, stream));
-    for (text, call) in calls![
-        cuMemsetD32Async(word + 1, 1, 1, stream),
-        cuLaunchKernel(kernels.fail, 0, 1, 1, 1, 1, 1, 0, stream, null_mut(), null_mut()),
-        cuMemFreeAsync(pooled, stream),
-    ] {
-        expect_eq!(during(stream, GLOBAL, call), (CUresult::CUDA_ERROR_INVALID_VALUE, OK), "{text}");
-    }
+    expect_eq!(during(stream, GLOBAL, || cuMemsetD32Async(word + 1, 1, 1, stream)), (INVALID, OK));
+    expect_eq!(during(stream, GLOBAL, || cuMemFreeAsync(pooled, stream)), (INVALID, OK));
+    let launch_no_blocks = || cuLaunchKernel(kernels.fail, 0, 1, 1, 1, 1, 1, 0, stream, null_mut(), null_mut());
+    expect_eq!(during(stream, GLOBAL, launch_no_blocks), (INVALID, RUINED));
 }

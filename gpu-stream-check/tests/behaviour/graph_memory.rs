@@ -8,7 +8,7 @@ pub const TESTS: &[Test] = tests![
     launch_can_free_what_the_last_one_left,
     another_graph_frees_an_allocation,
     graph_with_memory_is_restricted,
-    update_takes_new_allocations,
+    update_refuses_other_allocations,
     device_counts_the_memory_of_graphs,
 ];
 
@@ -108,13 +108,14 @@ unsafe fn graph_with_memory_is_restricted() {
     ok!(try_instantiate(owner, 0));
 }
 
-unsafe fn update_takes_new_allocations() {
+unsafe fn update_refuses_other_allocations() {
     context();
     let (stream, result) = (stream(), allocate(4));
     let executable = instantiate(passing(stream, 1, result));
     expect_eq!(run_and_read(executable, result), 1);
-    ok!(cuGraphExecUpdate_v2(executable, passing(stream, 2, result), &mut std::mem::zeroed()));
-    expect_eq!(run_and_read(executable, result), 2);
+    let other = passing(stream, 2, result);
+    expect!(cuGraphExecUpdate_v2(executable, other, &mut std::mem::zeroed()), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    expect_eq!(run_and_read(executable, result), 1);
 }
 
 unsafe fn device_counts_the_memory_of_graphs() {

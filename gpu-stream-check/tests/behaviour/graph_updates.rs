@@ -52,7 +52,7 @@ unsafe fn copies_and_fills_are_patched_within_limits() {
     let patch_fill = |node, fill| cuGraphExecMemsetNodeSetParams(executable, node, &fill, context);
     let patch_copy = |node, copy| cuGraphExecMemcpyNodeSetParams(executable, node, &copy, context);
     expect!(patch_fill(fill, rows(2, 2)), CUDA_ERROR_INVALID_VALUE);
-    expect!(patch_fill(fill, fill_of(host, 1, 1)), CUDA_ERROR_INVALID_VALUE);
+    ok!(patch_fill(fill, fill_of(host, 1, 1)));
     expect!(patch_fill(fill_of_rows, rows(3, 2)), CUDA_ERROR_INVALID_VALUE);
     ok!(patch_fill(fill_of_rows, CUDA_MEMSET_NODE_PARAMS { value: 2, ..rows(2, 2) }));
     ok!(patch_fill(fill, fill_of(a, 5, 4)));
@@ -97,7 +97,7 @@ unsafe fn child_is_swapped_for_one_of_its_shape() {
     let executable = instantiate(graph);
     let swap = |digits| cuGraphExecChildGraphNodeSetParams(executable, child, spelling(&kernels, word, digits));
     ok!(swap(&[3]));
-    expect!(swap(&[4, 5]), CUDA_ERROR_INVALID_VALUE);
+    expect!(swap(&[4, 5]), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
     expect_eq!(run_and_read(executable, word), 13);
     let inner = nodes(get!(|graph| cuGraphChildGraphNodeGetGraph(child, graph)))[1];
     ok!(with_kernel((kernels.append_digit, word, 6), |it| cuGraphExecKernelNodeSetParams_v2(executable, inner, it)));

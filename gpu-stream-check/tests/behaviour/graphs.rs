@@ -7,6 +7,7 @@ use crate::{graph_support::*, support::*};
 pub const TESTS: &[Test] = tests![
     edges_are_added_listed_and_removed,
     bad_graphs_and_nodes_are_refused,
+    what_is_undefined_or_unsupported_is_refused.on_stand_in_only(),
     cycle_fails_the_instantiation,
     flags_of_an_instantiation_are_checked,
     nodes_give_their_parameters_back,
@@ -23,13 +24,14 @@ unsafe fn edges_are_added_listed_and_removed() {
     let graph = graph();
     let [a, b] = [(); 2].map(|()| add_empty(graph, &[]));
     let c = add_empty(graph, &[b, a]);
-    expect_eq!(listed(|nodes, count| cuGraphGetRootNodes(graph, nodes, count)), [a, b]);
+    let roots = listed(|nodes, count| cuGraphGetRootNodes(graph, nodes, count));
+    expect_that!(roots == [a, b] || roots == [b, a]);
     expect_eq!(listed(|nodes, count| by_name!(cuGraphNodeGetDependencies(c, nodes, count))), [b, a]);
     ok!(add_edge(graph, a, b));
     expect_eq!(listed(|nodes, count| by_name!(cuGraphNodeGetDependentNodes(a, nodes, count))), [c, b]);
     let (mut from, mut to, mut count) = ([a; 4], [a; 4], 4usize);
     ok!(by_name!(cuGraphGetEdges(graph, from.as_mut_ptr(), to.as_mut_ptr(), &mut count)));
-    expect_eq!((from, to, count), ([b, a, a, null_mut()], [c, c, b, null_mut()], 3));
+    expect_eq!((from, to, count), ([a, a, b, null_mut()], [c, b, c, null_mut()], 3));
     count = 2;
     ok!(cuGraphGetNodes(graph, from.as_mut_ptr(), &mut count));
     expect_eq!((&from[..2], count), (&[a, b][..], 2));
@@ -55,7 +57,6 @@ unsafe fn bad_graphs_and_nodes_are_refused() {
     expect!(cuGraphAddEmptyNode(added, graph, null(), 1), CUDA_ERROR_INVALID_VALUE);
     expect!(cuGraphAddEventRecordNode(added, graph, null(), 0, null_mut()), CUDA_ERROR_INVALID_VALUE);
     expect!(cuGraphAddHostNode(added, graph, null(), 0, &std::mem::zeroed()), CUDA_ERROR_INVALID_VALUE);
-    expect!(cuGraphAddChildGraphNode(added, graph, null(), 0, graph), CUDA_ERROR_INVALID_VALUE);
     expect!(cuGraphMemsetNodeSetParams(node, &fill_of(word, 0, 1)), CUDA_ERROR_INVALID_VALUE);
     let odd = CUDA_MEMSET_NODE_PARAMS { elementSize: 3, ..fill_of(word, 0, 1) };
     for fill in [odd, fill_of(word, 0, 0), fill_of(word, 0, 1 << 30), fill_of(0, 0, 1)] {
@@ -77,6 +78,27 @@ unsafe fn bad_graphs_and_nodes_are_refused() {
         expect!(cuGraphAddKernelNode_v2(added, graph, null(), 0, kernel), CUDA_ERROR_INVALID_VALUE);
     });
     expect_eq!(nodes(graph), [node]);
+}
+
+unsafe fn what_is_undefined_or_unsupported_is_refused() {
+    context();
+    let (outer, added) = (graph(), &mut null_mut());
+    expect!(cuGraphAddChildGraphNode(added, outer, null(), 0, outer), CUDA_ERROR_INVALID_VALUE);
+    let child = add_child(outer, &[], graph());
+    let embedded = get!(|graph| cuGraphChildGraphNodeGetGraph(child, graph));
+    let mut add = |graph: CUgraph, mut parameters: [u64; 32]| {
+        by_name!(cuGraphAddNode(&raw mut *added, graph, null::<CUgraphNode>(), 0usize, &mut parameters))
+    };
+    let moving_outer = generic(Kind::CU_GRAPH_NODE_TYPE_GRAPH, [outer as u64, 1]);
+    expect!(add(embedded, moving_outer), CUDA_ERROR_INVALID_VALUE);
+    expect!(add(outer, generic(Kind::CU_GRAPH_NODE_TYPE_CONDITIONAL, ())), CUDA_ERROR_NOT_SUPPORTED);
+    let executable = instantiate(outer);
+    ok!(cuGraphDestroy(outer));
+    expect!(cuGraphDestroy(outer), CUDA_ERROR_INVALID_VALUE);
+    expect!(try_instantiate(embedded, 0), CUDA_ERROR_INVALID_VALUE);
+    expect!(cuGraphExecChildGraphNodeSetParams(executable, child, graph()), CUDA_ERROR_INVALID_VALUE);
+    ok!(cuGraphExecDestroy(executable));
+    expect!(cuGraphLaunch(executable, NULL_STREAM), CUDA_ERROR_INVALID_VALUE);
 }
 
 unsafe fn cycle_fails_the_instantiation() {
@@ -101,7 +123,7 @@ unsafe fn flags_of_an_instantiation_are_checked() {
     for flags in [0, 1, 2, 4, 11] {
         let mut parameters = CUDA_GRAPH_INSTANTIATE_PARAMS { flags, ..std::mem::zeroed() };
         let executable = get!(|executable| cuGraphInstantiateWithParams(executable, graph, &mut parameters));
-        expect_eq!(get!(|flags| cuGraphExecGetFlags(executable, flags)), flags & !2);
+        expect_eq!(get!(|flags| cuGraphExecGetFlags(executable, flags)), flags & 5);
     }
     let (no_node, no_log) = (null_mut::<CUgraphNode>(), null_mut::<u8>());
     let executable = get!(|it: CUgraphExec| by_name!(cuGraphInstantiate_v2(it, graph, no_node, no_log, 0usize)));

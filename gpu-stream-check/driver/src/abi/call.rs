@@ -70,7 +70,7 @@ pub(crate) fn enter(function: &'static str, body: impl FnOnce() -> Result) -> St
     enter_before_init(function, || match INITIALISED.get() {
         Some(_) if IS_IN_HOST_FUNCTION.get() => Err(Status::NOT_PERMITTED),
         Some(process) if process.check().is_ok() => {
-            let result = body();
+            let result = crate::graph::capture::check_call(function).and_then(|()| body());
             crate::kernel::flush_output();
             result
         }

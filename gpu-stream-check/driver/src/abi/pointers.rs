@@ -21,6 +21,11 @@ impl<T> Out<T> {
         self.0.is_null()
     }
 
+    /// For a parameter that is read too. Any bits must be a valid `T`.
+    pub(crate) fn get(&self) -> Result<T> {
+        In(self.0.cast_const()).get()
+    }
+
     pub(crate) fn set(&self, value: T) -> Result {
         self.set_at(0, value)
     }

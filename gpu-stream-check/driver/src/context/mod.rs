@@ -18,7 +18,9 @@ use crate::{
     abi::{Handle, Handles, In, Out, Result, Status, export, require},
     device::{self, Device},
     engine::ContextFault,
-    event, lock,
+    event,
+    graph::capture,
+    lock,
     memory::{Free, MemoryKind, table},
     report::{self, CallSite},
     stream::{self, Streams},
@@ -39,8 +41,8 @@ export! {
     cuCtxGetDevice_v2(device: Out<i32>, context: Handle) => device.set(Context::get_or_current(context)?.device.ordinal as i32);
     cuCtxGetId(context: Handle, id: Out<u64>) => id.set(Context::get_or_current(context)?.id.0);
     cuCtxGetApiVersion(context: Handle, version: Out<u32>) => Context::get_or_current(context).and_then(|_| version.set(API_VERSION));
-    cuCtxSynchronize() => Context::current()?.synchronize();
-    cuCtxSynchronize_v2(context: Handle) => Context::get_or_current(context)?.synchronize();
+    cuCtxSynchronize() => synchronize(&*Context::current()?);
+    cuCtxSynchronize_v2(context: Handle) => synchronize(&*Context::get_or_current(context)?);
     cuCtxEnablePeerAccess(peer: Handle, flags: u32) => enable_peer_access(peer, flags);
     cuCtxDisablePeerAccess(peer: Handle) => disable_peer_access(peer);
 }
@@ -145,6 +147,7 @@ impl Context {
         _ = self.synchronize();
         self.fault.stop_work();
         _ = CONTEXTS.remove(self.handle);
+        capture::abandon_all_of(self);
         stream::destroy_all_of(self);
         event::destroy_all_of(self);
         crate::kernel::destroy_all_of(self);
@@ -155,6 +158,10 @@ impl Context {
             }
         }
     }
+}
+
+fn synchronize(context: &Context) -> Result {
+    capture::refuse_in_context(context).and_then(|()| context.synchronize())
 }
 
 fn refuse_affinities(has_any: bool) -> Result {

@@ -74,12 +74,16 @@ pub(crate) struct Origin {
 impl Origin {
     /// For a command that the call in progress makes.
     pub(crate) fn of(command: &Command) -> Self {
+        Self::at(command, CallSite::capture())
+    }
+
+    pub(crate) fn at(command: &Command, site: CallSite) -> Self {
         let name = match command {
             Command::Marker => OperationName::Other("a marker"),
             Command::Work(work) => work.name(),
             Command::Host(_) => OperationName::Other("a host function"),
             Command::Wait(_) => OperationName::Other("a wait on memory"),
         };
-        Self { name, site: CallSite::capture(), graph_launch: None }
+        Self { name, site, graph_launch: None }
     }
 }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     abi::{Handle, In, Result, Status, export, require},
     device::limits::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS},
+    graph::capture,
     report,
     stream::Stream,
 };
@@ -153,11 +154,15 @@ impl KernelLaunch {
         let resident_blocks =
             MULTIPROCESSORS * Occupancy::of(&function)?.blocks(shape.block_threads(), shape.shared_bytes as usize);
         require(resident_blocks > 0)?;
-        if shape.is_cooperative && product(shape.blocks) > resident_blocks {
+        let arguments = arguments::copy(kernel.parameter_ranges(), pointers, extra)?;
+        Self { function, shape, kernel, resident_blocks, arguments }.with_cooperation(shape.is_cooperative)
+    }
+
+    pub(crate) fn with_cooperation(self, is_cooperative: bool) -> Result<Self> {
+        if is_cooperative && product(self.shape.blocks) > self.resident_blocks {
             return Err(Status::COOPERATIVE_LAUNCH_TOO_LARGE);
         }
-        let arguments = arguments::copy(kernel.parameter_ranges(), pointers, extra)?;
-        Ok(Self { function, shape, kernel, resident_blocks, arguments })
+        Ok(Self { shape: Shape { is_cooperative, ..self.shape }, ..self })
     }
 
     /// The bytes of each.
@@ -172,5 +177,5 @@ fn launch(function: Handle, stream: Handle, prepare: impl FnOnce(Arc<Function>) 
     if !Arc::ptr_eq(&function.module.context, &stream.context) {
         return Err(Status::INVALID_HANDLE);
     }
-    stream.submit(prepare(function)?)
+    stream.submit(prepare(function).inspect_err(|_| capture::ruin(&stream))?)
 }

@@ -19,6 +19,7 @@ use crate::{
     abi::{Handle, Result, Status},
     device::{Device, Reservation},
     engine::Operation,
+    graph::GraphMemory,
     lock,
     races::History,
     report::CallSite,
@@ -166,10 +167,11 @@ impl Allocation {
         self.addresses.end + if matches!(self.storage, Storage::Mapped(_)) { GAP as u64 } else { 0 }
     }
 
-    /// Whether it is of a pool that lets `device` access it.
+    /// Whether it is of a pool or a graph that lets `device` access it.
     pub(crate) fn is_shared_with(&self, device: &Device) -> bool {
         let pool = lock(&self.notes).pool.clone();
         pool.is_some_and(|pool| pool.is_accessible_from(device))
+            || GraphMemory::starting_at(self.addresses.start).is_some_and(|memory| memory.is_shared_with(device))
     }
 
     pub(super) fn is_freed_by_host(&self) -> bool {
@@ -196,7 +198,6 @@ impl Allocation {
 
     /// From now on each access is a finding. Its pages go back to the system.
     pub(crate) fn mark_freed(&self, free: Free) {
-        self.is_free_requested.store(true, Relaxed);
         *lock(&self.freed) = Some(free);
         *lock(&self.notes) = Notes::default();
         if let Storage::Mapped(map) = &self.storage {

@@ -17,7 +17,7 @@ const ARRAY: u32 = 3;
 pub(super) const UNIFIED: u32 = 4;
 
 /// The fields of a `CUDA_MEMCPY3D` for its source, or for its target.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct CopyEnd {
     pub(crate) x: u64,
@@ -63,7 +63,7 @@ impl CopyEnd {
 }
 
 /// `CUDA_MEMCPY3D`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct CopyParameters {
     pub(crate) source: CopyEnd,

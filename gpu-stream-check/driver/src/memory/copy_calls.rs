@@ -11,6 +11,7 @@ use crate::{
     abi::{Handle, In, Result, export},
     context::Context,
     engine::{Command, OperationName, Run, Submitted, Work},
+    graph::capture,
     lock,
     stream::{Stream, StreamKind},
 };
@@ -123,6 +124,9 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
     let (stream, copy) = (call.stream()?, MemoryCopy::new(parameters)?);
     if parameters.extent.is_empty() {
         return Ok(());
+    }
+    if call != Call::Synchronous && capture::is_active(&stream) {
+        return stream.submit(copy);
     }
     let ends = [&copy.source, &copy.target];
     let is_on_host = |end: &Region| {

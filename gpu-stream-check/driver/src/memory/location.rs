@@ -25,7 +25,7 @@ pub(super) const NO_DEVICE: i32 = -2;
 
 impl Location {
     /// `device` may be the CPU.
-    pub(super) fn of(device: i32) -> Self {
+    pub(crate) fn of(device: i32) -> Self {
         Self { kind: if device == CPU { HOST } else { DEVICE }, id: device }
     }
 

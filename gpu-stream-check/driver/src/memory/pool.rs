@@ -35,7 +35,7 @@ export! {
 const CHUNK_BYTES: u64 = 32 << 20;
 
 /// `CUmemAllocationType`.
-const PINNED: u32 = 1;
+pub(crate) const PINNED: u32 = 1;
 const MANAGED: u32 = 2;
 
 /// `CUmemAccess_flags`.
@@ -63,9 +63,9 @@ struct Properties {
 
 /// `CUmemAccessDesc`.
 #[repr(C)]
-struct PeerAccess {
-    location: Location,
-    flags: u32,
+pub(crate) struct PeerAccess {
+    pub(crate) location: Location,
+    pub(crate) flags: u32,
 }
 
 static POOLS: Handles<Pool> = Handles::new(Status::INVALID_VALUE);
@@ -159,6 +159,11 @@ impl Pool {
 
     pub(super) fn is_accessible_from(&self, device: &Device) -> bool {
         device.ordinal == self.device.ordinal || lock(&self.state).peers.contains(&device.ordinal)
+    }
+
+    pub(super) fn accesses(&self) -> Vec<PeerAccess> {
+        let access = |peer: &usize| PeerAccess { location: Location::of(*peer as i32), flags: READ_WRITE };
+        lock(&self.state).peers.iter().map(access).collect()
     }
 
     fn set_access(&self, accesses: &[PeerAccess]) -> Result {

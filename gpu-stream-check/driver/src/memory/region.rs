@@ -22,7 +22,7 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    pub(super) fn is_empty(self) -> bool {
+    pub(crate) fn is_empty(self) -> bool {
         self.width == 0 || self.height == 0 || self.depth == 0
     }
 

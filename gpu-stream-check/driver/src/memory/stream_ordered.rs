@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, Free, MemoryKind,
+    Allocation, Free, Location, MemoryKind,
     device_memory::live_starting_at,
     pool::{self, Pool},
     table,
@@ -12,6 +12,7 @@ use crate::{
     abi::{Handle, Out, Result, Status, export},
     context::Context,
     engine::{Command, OperationName, Origin, Run, StreamLabel, Submitted, Timeline, Work},
+    graph::{self, GraphMemory, capture},
     lock,
     stream::Stream,
 };
@@ -63,6 +64,10 @@ fn allocate(stream: &Stream, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
     if bytes == 0 {
         return Ok(0);
     }
+    if capture::is_active(stream) {
+        return graph::capture_allocation(stream, bytes, Location::of(pool.device.ordinal as i32), pool.accesses());
+    }
+    capture::refuse_unsafe_use(stream)?;
     let allocation =
         Allocation::new(MemoryKind::Pooled { pool: pool.handle }, bytes as usize, pool.device.ordinal, Handle::NULL)?;
     pool.take(bytes).or_else(|_| {
@@ -78,6 +83,13 @@ fn free(stream: &Stream, address: u64) -> Result {
     if address == 0 {
         return Ok(());
     }
+    if capture::is_active(stream) {
+        return graph::capture_free(stream, address);
+    }
+    capture::refuse_unsafe_use(stream)?;
+    if let Some(memory) = GraphMemory::starting_at(address) {
+        return memory.free(|free| stream.submit_now(free));
+    }
     let allocation = live_starting_at(address)?;
     match allocation.kind {
         MemoryKind::Device | MemoryKind::Pooled { .. } => {
@@ -92,12 +104,15 @@ fn free(stream: &Stream, address: u64) -> Result {
 pub(super) fn free_now(allocation: Arc<Allocation>) -> Result {
     let context = Context::current()?;
     let label = Arc::new(StreamLabel { name: "the host".to_owned(), device: allocation.device });
-    release(allocation, |allocation| {
-        let command = Command::from(Release { allocation, is_by_host: true });
+    let run_now = |command: Command| {
         let origin = Origin::of(&command);
         let submitted = Timeline::new(&context.fault).submit(command, (origin, &label), []);
         submitted.synchronize().map(|()| submitted)
-    })
+    };
+    match GraphMemory::starting_at(allocation.addresses.start) {
+        Some(memory) => memory.free(run_now),
+        None => release(allocation, |allocation| run_now(Release { allocation, is_by_host: true }.into())),
+    }
 }
 
 fn release(allocation: Arc<Allocation>, submit: impl FnOnce(Arc<Allocation>) -> Result<Submitted>) -> Result {

@@ -58,6 +58,7 @@ pub(crate) fn remove(allocation: &Allocation) {
 
 /// Frees it for good. Call it once, and after the free's own check.
 pub(crate) fn retire(allocation: &Allocation, free: Free) {
+    _ = allocation.request_free();
     allocation.mark_freed(free);
     *lock(&allocation.history) = History::default();
     let mut table = lock(&TABLE);

@@ -4,30 +4,39 @@ use super::Stream;
 use crate::{
     abi::{Handle, In, Result, Status, export, require},
     engine::{Command, Comparison, MemoryWait, MemoryWord, OperationName, Run, Work},
+    graph::capture,
     races::Access,
 };
 
 export! {
     cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
-        (stream: Handle, address: u64, value: u32, flags: u32) => Stream::get(stream)?.submit(wait(address, 4, value.into(), flags)?);
+        (stream: Handle, address: u64, value: u32, flags: u32) => submit_one(stream, WAIT_32, address, value.into(), flags);
     cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
-        (stream: Handle, address: u64, value: u64, flags: u32) => Stream::get(stream)?.submit(wait(address, 8, value, flags)?);
+        (stream: Handle, address: u64, value: u64, flags: u32) => submit_one(stream, WAIT_64, address, value, flags);
     cuStreamWriteValue32 | cuStreamWriteValue32_ptsz | cuStreamWriteValue32_v2 | cuStreamWriteValue32_v2_ptsz
-        (stream: Handle, address: u64, value: u32, flags: u32) => Stream::get(stream)?.submit(write(address, 4, value.into(), flags)?);
+        (stream: Handle, address: u64, value: u32, flags: u32) => submit_one(stream, WRITE_32, address, value.into(), flags);
     cuStreamWriteValue64 | cuStreamWriteValue64_ptsz | cuStreamWriteValue64_v2 | cuStreamWriteValue64_v2_ptsz
-        (stream: Handle, address: u64, value: u64, flags: u32) => Stream::get(stream)?.submit(write(address, 8, value, flags)?);
+        (stream: Handle, address: u64, value: u64, flags: u32) => submit_one(stream, WRITE_64, address, value, flags);
     cuStreamBatchMemOp | cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 | cuStreamBatchMemOp_v2_ptsz
-        (stream: Handle, count: u32, operations: In<BatchedOperation>, flags: u32) => batch(&*Stream::get(stream)?, count, &operations, flags);
+        (stream: Handle, count: u32, operations: In<MemoryOperation>, flags: u32) => submit(&*Stream::get(stream)?, MemoryOperation::read(&operations, count, flags)?);
 }
 
 const MOST_BATCHED: u32 = 256;
 /// A flag of a wait, for writes from other machines.
 const FLUSH: u32 = 1 << 30;
 
+/// Values of `CUstreamBatchMemOpType`.
+const WAIT_32: u32 = 1;
+const WRITE_32: u32 = 2;
+const FLUSH_REMOTE_WRITES: u32 = 3;
+const WAIT_64: u32 = 4;
+const WRITE_64: u32 = 5;
+const BARRIER: u32 = 6;
+
 /// `CUstreamBatchMemOpParams`, as its waits and writes lay it out.
 #[repr(C)]
-struct BatchedOperation {
-    kind: u32,
+pub(crate) struct MemoryOperation {
+    pub(crate) kind: u32,
     address: u64,
     value: u64,
     flags: u32,
@@ -67,18 +76,34 @@ fn write(address: u64, size: u64, value: u64, flags: u32) -> Result<Command> {
     Ok(WriteValue { word: MemoryWord::at(address, size)?, value }.into())
 }
 
-fn batch(stream: &Stream, count: u32, operations: &In<BatchedOperation>, flags: u32) -> Result {
-    require(flags == 0 && (1..=MOST_BATCHED).contains(&count))?;
-    let command = |BatchedOperation { kind, address, value, flags, .. }| match kind {
-        1 => wait(address, 4, value, flags),
-        2 => write(address, 4, value, flags),
-        3 => Err(crate::report::unsupported("CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES")),
-        4 => wait(address, 8, value, flags),
-        5 => write(address, 8, value, flags),
-        // A barrier, which every operation here is.
-        6 => Ok(Command::Marker),
-        _ => Err(Status::INVALID_VALUE),
-    };
-    let commands = operations.to_vec(count as usize)?.into_iter().map(command).collect::<Result<Vec<_>>>()?;
-    commands.into_iter().try_for_each(|command| stream.submit(command))
+impl MemoryOperation {
+    pub(crate) fn read(operations: &In<Self>, count: u32, flags: u32) -> Result<Vec<Self>> {
+        require(flags == 0 && (1..=MOST_BATCHED).contains(&count))?;
+        operations.to_vec(count as usize)
+    }
+
+    pub(crate) fn commands(operations: &[Self]) -> Result<Vec<Command>> {
+        let command = |&Self { kind, address, value, flags, .. }| match kind {
+            WAIT_32 => wait(address, 4, value, flags),
+            WRITE_32 => write(address, 4, value, flags),
+            FLUSH_REMOTE_WRITES => Err(crate::report::unsupported("CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES")),
+            WAIT_64 => wait(address, 8, value, flags),
+            WRITE_64 => write(address, 8, value, flags),
+            // Every operation here is one.
+            BARRIER => Ok(Command::Marker),
+            _ => Err(Status::INVALID_VALUE),
+        };
+        operations.iter().map(command).collect()
+    }
+}
+
+fn submit_one(stream: Handle, kind: u32, address: u64, value: u64, flags: u32) -> Result {
+    submit(&*Stream::get(stream)?, vec![MemoryOperation { kind, address, value, flags, _rest: [0; 2] }])
+}
+
+fn submit(stream: &Stream, operations: Vec<MemoryOperation>) -> Result {
+    if capture::is_active(stream) {
+        return capture::add_memory_operations(stream, operations);
+    }
+    MemoryOperation::commands(&operations)?.into_iter().try_for_each(|command| stream.submit(command))
 }

@@ -14,19 +14,22 @@ use std::{
 };
 
 pub(crate) use implicit_order::Streams;
+pub(crate) use memory_operations::MemoryOperation;
 
 use crate::{
     abi::{Handle, Handles, Out, Result, Status, export, is_per_thread_call, require},
     context::Context,
     device,
     engine::{Command, Origin, StreamLabel, Submitted, Timeline},
+    graph::capture,
     lock,
+    report::CallSite,
 };
 
 export! {
     cuStreamCreate(stream: Out<Handle>, flags: u32) => stream.set_with(|| create(flags, 0));
     cuStreamCreateWithPriority(stream: Out<Handle>, flags: u32, priority: i32) => stream.set_with(|| create(flags, priority));
-    cuStreamDestroy | cuStreamDestroy_v2 (stream: Handle) => STREAMS.remove(stream)?.context.fault.check();
+    cuStreamDestroy | cuStreamDestroy_v2 (stream: Handle) => STREAMS.remove(stream).inspect(|stream| capture::abandon(stream))?.context.fault.check();
     cuStreamGetFlags | cuStreamGetFlags_ptsz (stream: Handle, flags: Out<u32>) =>
         flags.set((Stream::get(stream)?.kind == StreamKind::NonBlocking).into());
     cuStreamGetPriority | cuStreamGetPriority_ptsz (stream: Handle, priority: Out<i32>) => priority.set(Stream::get(stream)?.priority);
@@ -35,8 +38,8 @@ export! {
     cuStreamGetCtx | cuStreamGetCtx_ptsz (stream: Handle, context: Out<Handle>) => context.set(Stream::get(stream)?.context.handle);
     cuStreamGetCtx_v2 | cuStreamGetCtx_v2_ptsz (stream: Handle, context: Out<Handle>, green_context: Out<Handle>) =>
         context.set(Stream::get(stream)?.context.handle).map(|()| green_context.set_if_wanted(Handle::NULL));
-    cuStreamQuery | cuStreamQuery_ptsz (stream: Handle) => Stream::get(stream)?.query();
-    cuStreamSynchronize | cuStreamSynchronize_ptsz (stream: Handle) => Stream::get(stream)?.synchronize();
+    cuStreamQuery | cuStreamQuery_ptsz (stream: Handle) => to_await(stream)?.query();
+    cuStreamSynchronize | cuStreamSynchronize_ptsz (stream: Handle) => to_await(stream)?.synchronize();
 }
 
 /// From the greatest to the least.
@@ -100,13 +103,18 @@ impl Stream {
         lock(&context.streams).legacy(context)
     }
 
-    /// Submits what the call in progress asks for.
+    /// Submits what the call in progress asks for, or adds it to the stream's capture.
     pub(crate) fn submit(&self, command: impl Into<Command>) -> Result {
-        self.submit_now(command).map(drop)
+        if capture::is_active(self) {
+            capture::add_command(self, command.into())
+        } else {
+            self.submit_now(command).map(drop)
+        }
     }
 
-    /// The same for a call that needs the operation itself, as to wait for it.
+    /// The same for a call that needs the operation itself, as to wait for it. It cannot be captured.
     pub(crate) fn submit_now(&self, command: impl Into<Command>) -> Result<Submitted> {
+        capture::refuse_use(self)?;
         let command = command.into();
         let origin = Origin::of(&command);
         self.wait_for_room()?;
@@ -120,17 +128,38 @@ impl Stream {
         self.append(Command::Marker, Origin::of(&Command::Marker), after)
     }
 
-    fn append(&self, command: Command, origin: Origin, after: &[Submitted]) -> Submitted {
+    /// Takes one place in the stream for the operations that `fork` submits elsewhere, behind the one that it is given.
+    ///
+    /// `fork` gives the last of them. Call [`wait_for_room`](Self::wait_for_room) before, and catch up afterwards.
+    pub(crate) fn fork_and_join(
+        &self,
+        site: CallSite,
+        after: &[Submitted],
+        fork: impl FnOnce(&Submitted) -> Vec<Submitted>,
+    ) -> Submitted {
+        // The lock keeps other threads' work from coming between the two markers.
         let mut streams = lock(&self.context.streams);
-        let implicit = streams.take_implicit_waits(self.kind);
-        let submitted = self.timeline.submit(command, (origin, &self.label), after.iter().chain(&implicit));
-        streams.note_tail(self, &submitted);
-        drop(streams);
+        let mut mark = |after| self.append_to(&mut streams, Command::Marker, Origin::at(&Command::Marker, site), after);
+        let ends = fork(&mark(after));
+        let join = mark(&ends);
+        lock(&self.queued).push_back(join.clone());
+        join
+    }
+
+    fn append(&self, command: Command, origin: Origin, after: &[Submitted]) -> Submitted {
+        let submitted = self.append_to(&mut lock(&self.context.streams), command, origin, after);
         Submitted::catch_up();
         submitted
     }
 
-    fn wait_for_room(&self) -> Result {
+    fn append_to(&self, streams: &mut Streams, command: Command, origin: Origin, after: &[Submitted]) -> Submitted {
+        let implicit = streams.take_implicit_waits(self.kind);
+        let submitted = self.timeline.submit(command, (origin, &self.label), after.iter().chain(&implicit));
+        streams.note_tail(self, &submitted);
+        submitted
+    }
+
+    pub(crate) fn wait_for_room(&self) -> Result {
         let mut queued = lock(&self.queued);
         while queued.front().is_some_and(|oldest| oldest.operation.is_done()) {
             queued.pop_front();
@@ -172,6 +201,11 @@ impl Stream {
             None => tails.iter().try_for_each(Submitted::synchronize),
         }
     }
+}
+
+/// The stream that the program asks about.
+fn to_await(handle: Handle) -> Result<Arc<Stream>> {
+    Stream::get(handle).and_then(|stream| capture::refuse_unsafe_use(&stream).map(|()| stream))
 }
 
 fn create(flags: u32, priority: i32) -> Result<Handle> {

@@ -1,0 +1,144 @@
+//! A copy of a graph and its children, and the lanes on which their nodes run.
+
+use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{store::Store, task::Task};
+use crate::{
+    abi::{Handle, Result},
+    report::CallSite,
+};
+
+/// A node, with indices of other steps in place of handles.
+pub(super) struct Step {
+    pub(super) node: Handle,
+    pub(super) task: Task,
+    pub(super) site: CallSite,
+    pub(super) is_enabled: bool,
+    /// In the order of their edges.
+    pub(super) dependencies: Vec<usize>,
+    pub(super) has_dependents: bool,
+    /// The nodes of its child graph.
+    pub(super) children: Range<usize>,
+}
+
+/// The steps of each graph are side by side.
+pub(super) struct Plan {
+    pub(super) steps: Vec<Step>,
+    /// Those of the outermost graph.
+    pub(super) top: Range<usize>,
+    pub(super) by_node: HashMap<Handle, usize>,
+}
+
+/// One submission of a launch.
+pub(super) struct Slot {
+    /// `None` where a child graph starts. The step of its node is where it ends.
+    pub(super) step: Option<usize>,
+    pub(super) lane: usize,
+    /// It follows only the launch's start.
+    pub(super) is_root: bool,
+    /// Earlier slots on other lanes. A slot also follows the one before it on its lane.
+    pub(super) after: SmallVec<[usize; 1]>,
+}
+
+/// Slots share a lane only where the graph orders them, so a launch has the graph's order and no more.
+pub(super) struct Schedule {
+    pub(super) slots: Vec<Slot>,
+    /// Each lane's last slot.
+    pub(super) lane_ends: Vec<usize>,
+}
+
+impl Plan {
+    pub(super) fn of(store: &Store, graph: Handle) -> Result<Self> {
+        let mut plan = Self { steps: Vec::new(), top: 0..0, by_node: HashMap::default() };
+        plan.top = plan.append(store, graph)?;
+        let mut next = 0;
+        while let Some(step) = plan.steps.get(next) {
+            if let Some(child) = step.task.child() {
+                plan.steps[next].children = plan.append(store, child)?;
+            }
+            next += 1;
+        }
+        Ok(plan)
+    }
+
+    fn append(&mut self, store: &Store, graph: Handle) -> Result<Range<usize>> {
+        let start = self.steps.len();
+        self.by_node.extend(store.nodes_of(graph)?.map(|(node, _)| node).zip(start..));
+        self.steps.extend(store.nodes_of(graph)?.map(|(handle, node)| Step {
+            node: handle,
+            task: node.task.clone(),
+            site: node.site,
+            is_enabled: true,
+            dependencies: node.dependencies.in_order().iter().map(|(node, _)| self.by_node[node]).collect(),
+            has_dependents: !node.dependents.0.is_empty(),
+            children: 0..0,
+        }));
+        Ok(start..self.steps.len())
+    }
+
+    /// Those of one graph's steps that end it.
+    pub(super) fn exits(&self, graph: Range<usize>) -> impl Iterator<Item = usize> {
+        graph.filter(|step| !self.steps[*step].has_dependents)
+    }
+
+    /// What each step waits for, and then what each start of a child graph does.
+    fn predecessors(&self) -> Vec<Vec<usize>> {
+        let mut predecessors = Vec::from_iter(self.steps.iter().map(|step| step.dependencies.clone()));
+        for (index, step) in self.steps.iter().enumerate().filter(|(_, step)| !step.children.is_empty()) {
+            let before = std::mem::replace(&mut predecessors[index], self.exits(step.children.clone()).collect());
+            let start = predecessors.len();
+            predecessors.push(before);
+            predecessors[step.children.clone()]
+                .iter_mut()
+                .filter(|root| root.is_empty())
+                .for_each(|root| root.push(start));
+        }
+        predecessors
+    }
+
+    /// The error is a node that a cycle keeps from running.
+    pub(super) fn schedule(&self) -> std::result::Result<Schedule, Handle> {
+        let predecessors = self.predecessors();
+        let mut successors = vec![Vec::new(); predecessors.len()];
+        for (vertex, before) in predecessors.iter().enumerate() {
+            before.iter().for_each(|before| successors[*before].push(vertex));
+        }
+        let mut waiting = Vec::from_iter(predecessors.iter().map(Vec::len));
+        // Findings call the one of two nodes the earlier that was added first.
+        let mut ready = BinaryHeap::from_iter((0..waiting.len()).filter(|vertex| waiting[*vertex] == 0).map(Reverse));
+        let mut slot_of = vec![0; waiting.len()];
+        let mut schedule = Schedule { slots: Vec::new(), lane_ends: Vec::new() };
+        while let Some(Reverse(vertex)) = ready.pop() {
+            let after = predecessors[vertex].iter().map(|before| slot_of[*before]).collect();
+            slot_of[vertex] = schedule.push((vertex < self.steps.len()).then_some(vertex), after);
+            for &successor in &successors[vertex] {
+                waiting[successor] -= 1;
+                ready.extend((waiting[successor] == 0).then_some(Reverse(successor)));
+            }
+        }
+        self.steps
+            .iter()
+            .zip(waiting)
+            .find(|(_, waiting)| *waiting > 0)
+            .map_or(Ok(schedule), |(step, _)| Err(step.node))
+    }
+}
+
+impl Schedule {
+    fn push(&mut self, step: Option<usize>, mut after: SmallVec<[usize; 1]>) -> usize {
+        let (index, is_root) = (self.slots.len(), after.is_empty());
+        let lane = match after.iter().position(|slot| self.lane_ends[self.slots[*slot].lane] == *slot) {
+            Some(continued) => self.slots[after.swap_remove(continued)].lane,
+            None => {
+                self.lane_ends.push(index);
+                self.lane_ends.len() - 1
+            }
+        };
+        self.lane_ends[lane] = index;
+        self.slots.push(Slot { step, lane, is_root, after });
+        index
+    }
+}
