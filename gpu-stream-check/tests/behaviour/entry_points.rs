@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = tests![
     lookup_picks_the_symbol_for_a_version_and_a_default_stream,
     lookup_says_why_it_found_nothing,
     lookup_refuses_bad_arguments,
+    profiler_starts_and_stops_with_none_attached,
 ];
 
 const LEGACY: u64 = 1;
@@ -96,4 +97,11 @@ unsafe fn lookup_refuses_bad_arguments() {
         by_name!(cuGetProcAddress_v2(c"cuInit".as_ptr(), nowhere, 12000, 0u64, no_reason)),
         CUDA_ERROR_INVALID_VALUE
     );
+}
+
+unsafe fn profiler_starts_and_stops_with_none_attached() {
+    context();
+    for function in [cuProfilerStop, cuProfilerStart, cuProfilerStart, cuProfilerStop] {
+        ok!(function());
+    }
 }

@@ -35,6 +35,13 @@ impl PrimaryContext {
     }
 }
 
+impl Context {
+    /// An error unless it is active.
+    pub(crate) fn primary_of(ordinal: usize) -> Result<std::sync::Arc<Self>> {
+        Self::get(lock(&device::all()[ordinal].primary).handle)
+    }
+}
+
 pub(super) fn is_primary(handle: Handle) -> bool {
     device::all().iter().any(|device| lock(&device.primary).handle == handle)
 }

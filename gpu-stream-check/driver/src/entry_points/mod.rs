@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 use crate::{
     abi::{Out, Result, Status, export, require},
+    context::Context,
     report::{self, CallSite},
 };
 
@@ -14,6 +15,11 @@ export! {
     cuGetErrorName(status: Status, name: Out<*const c_char>) => give_text(status.c_name().map(|name| name.as_ptr().cast()), &name);
     cuGetErrorString(status: Status, text: Out<*const c_char>) => give_text(status.description().map(CStr::as_ptr), &text);
     cuGetExportTable(table: Out<*const c_void>, _id: *const c_void) => refuse_export_table(&table);
+}
+
+export! {
+    // They do nothing where no profiler is attached.
+    cuProfilerStart | cuProfilerStop () => Context::current().map(drop);
 }
 
 /// NVIDIA's compilers ask for a table, and do without.

@@ -161,7 +161,14 @@ impl<'a> Queue<'a> {
         for allocation in ends.into_iter().flat_map(|end| &end.allocation) {
             if allocation.context != stream.context.handle && !allocation.is_visible_to_host() {
                 lock(&allocation.notes).other_users.insert(stream.context.handle);
-                let owner = Context::get(allocation.context).ok().filter(|_| stream.kind == StreamKind::Legacy);
+                // Pooled memory is of no context, so another device's counts as its primary context's.
+                let owner = match allocation.context {
+                    Handle::NULL if allocation.device != stream.context.device.ordinal => {
+                        Context::primary_of(allocation.device)
+                    }
+                    context => Context::get(context),
+                };
+                let owner = owner.ok().filter(|_| stream.kind == StreamKind::Legacy);
                 others.extend(owner.as_ref().map(Stream::legacy_of));
             }
         }

@@ -9,8 +9,8 @@ const RUNTIME_OBJECTS: [&str; 6] = ["libc.so", "libc-", "libpthread", "ld-linux"
 const RUNTIME_PATHS: [&str; 5] = ["/rustc/", "/rust/deps/", "/lib/rustlib/", "/usr/include/", "/include/c++/"];
 const RUNTIME_CRATES: [&str; 4] = ["std", "core", "alloc", "test"];
 const DEPENDENCY_PATHS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
-/// These count as dependencies wherever their sources are.
-const DEPENDENCY_CRATES: [&str; 6] =
+/// Layers over the driver, wherever their sources are.
+const WRAPPER_CRATES: [&str; 6] =
     ["cudarc", "gpu_stream", "gpu_stream_core", "gpu_stream_cpu", "gpu_stream_cuda", "gpu_stream_ptx"];
 
 /// Best first. Only the frames of a stack's best rank are shown.
@@ -18,8 +18,9 @@ const DEPENDENCY_CRATES: [&str; 6] =
 enum Rank {
     OwnLine,
     DependencyLine,
+    WrapperLine,
     OwnCode,
-    DependencyCode,
+    WrapperCode,
     Runtime,
 }
 
@@ -75,10 +76,11 @@ impl Call {
         let crate_name = function.trim_start_matches('<').split_once("::").unwrap_or_default().0;
         match &self.source {
             Some((file, _)) if RUNTIME_PATHS.iter().any(|path| file.contains(path)) => Rank::Runtime,
-            Some((file, _)) if is_of_a_dependency(file) => Rank::DependencyLine,
+            Some((file, _)) if is_of_a_wrapper(file) => Rank::WrapperLine,
+            Some((file, _)) if DEPENDENCY_PATHS.iter().any(|path| file.contains(path)) => Rank::DependencyLine,
             Some(_) => Rank::OwnLine,
             None if RUNTIME_CRATES.contains(&crate_name) || function == "_start" => Rank::Runtime,
-            None if DEPENDENCY_CRATES.contains(&crate_name) => Rank::DependencyCode,
+            None if WRAPPER_CRATES.contains(&crate_name) => Rank::WrapperCode,
             None => Rank::OwnCode,
         }
     }
@@ -92,9 +94,9 @@ impl Call {
     }
 }
 
-fn is_of_a_dependency(file: &str) -> bool {
+fn is_of_a_wrapper(file: &str) -> bool {
     let source_folder = Path::new(file).ancestors().find(|folder| folder.ends_with("src"));
     let package = source_folder.and_then(|folder| folder.parent()?.file_name()?.to_str()).unwrap_or_default();
     let crate_name = package.trim_end_matches(|it: char| it.is_ascii_digit() || ".-".contains(it)).replace('-', "_");
-    DEPENDENCY_PATHS.iter().any(|path| file.contains(path)) || DEPENDENCY_CRATES.contains(&&*crate_name)
+    WRAPPER_CRATES.contains(&&*crate_name)
 }
