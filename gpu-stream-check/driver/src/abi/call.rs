@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::OnceLock};
 use gpu_stream_core::backend::{Process, contain};
 
 use super::{Result, Status, require};
-use crate::{device, report};
+use crate::{device, engine, report};
 
 /// Exports functions of the driver API, each under one or more names.
 ///
@@ -59,6 +59,7 @@ fn init(flags: u32) -> Result {
     }
     device::visible()?;
     INITIALISED.get_or_init(Process::current);
+    engine::start();
     Ok(())
 }
 
@@ -68,6 +69,7 @@ pub(crate) fn is_forked() -> bool {
 
 pub(crate) fn enter(function: &'static str, body: impl FnOnce() -> Result) -> Status {
     enter_before_init(function, || match INITIALISED.get() {
+        Some(_) if engine::has_shut_down() => Err(Status::DEINITIALIZED),
         Some(_) if IS_IN_HOST_FUNCTION.get() => Err(Status::NOT_PERMITTED),
         Some(process) if process.check().is_ok() => {
             let result = crate::graph::capture::check_call(function).and_then(|()| body());

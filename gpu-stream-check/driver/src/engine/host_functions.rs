@@ -10,7 +10,7 @@ use std::{
 
 use gpu_stream_cpu::CpuGate;
 
-use super::{HostFunction, order::order, run::Started, scheduler::scheduler};
+use super::{HostFunction, has_shut_down, order::order, run::Started, scheduler::scheduler};
 use crate::abi::as_host_function;
 
 /// As on the main thread, since the program's code runs on it.
@@ -34,7 +34,7 @@ fn run((function, started, gate): Job) {
     // It may tell any other thread that its stream has got here.
     order().observe_clock(&started.clock);
     // At exit the program's own state may be gone.
-    if !scheduler().is_exiting() {
+    if !has_shut_down() {
         as_host_function(|| match (function, started.fault.check_work()) {
             (HostFunction::Plain(function, data), Ok(())) => function(data),
             (HostFunction::Plain(..), Err(_)) => {}

@@ -17,4 +17,5 @@ pub(crate) use memory_wait::{Comparison, MemoryWait, MemoryWord};
 pub(crate) use operation::TestStream;
 pub(crate) use operation::{Operation, StreamLabel};
 pub(crate) use run::{Run, Supervisor};
+pub(crate) use scheduler::{has_shut_down, start};
 pub(crate) use timeline::{Submitted, Timeline};

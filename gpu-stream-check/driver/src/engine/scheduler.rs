@@ -68,12 +68,22 @@ pub(super) struct Scheduler {
     requests: AtomicU64,
     for_runner: Condvar,
     for_hosts: Condvar,
-    is_exiting: AtomicBool,
 }
 
 pub(super) fn scheduler() -> &'static Scheduler {
     static SCHEDULER: LazyLock<Scheduler> = LazyLock::new(Scheduler::start);
     &SCHEDULER
+}
+
+/// Exit handlers that the program registers from now on run before the driver shuts down.
+pub(crate) fn start() {
+    scheduler();
+}
+
+static HAS_SHUT_DOWN: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn has_shut_down() -> bool {
+    HAS_SHUT_DOWN.load(SeqCst)
 }
 
 fn start_runner(number: u64) {
@@ -87,6 +97,7 @@ fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, most: Duration) -
 
 extern "C" fn at_exit() {
     if !is_forked() {
+        HAS_SHUT_DOWN.store(true, SeqCst);
         scheduler().finish_work();
         crate::kernel::flush_output();
     }
@@ -117,7 +128,6 @@ impl Scheduler {
             requests: AtomicU64::new(0),
             for_runner: Condvar::new(),
             for_hosts: Condvar::new(),
-            is_exiting: AtomicBool::new(false),
         }
     }
 
@@ -277,13 +287,8 @@ impl Scheduler {
             && state.last_progress.max(state.last_submission).elapsed() > PATIENCE
     }
 
-    pub(super) fn is_exiting(&self) -> bool {
-        self.is_exiting.load(SeqCst)
-    }
-
     /// Runs what the program has never waited for, so that it is checked. Work that waits for the host is left.
     fn finish_work(&self) {
-        self.is_exiting.store(true, SeqCst);
         let since = Instant::now();
         loop {
             self.run_all();
