@@ -62,6 +62,8 @@ pub fn run_setup_on_hardware<B: Backend>(required_by: &str, setup: &Setup<B>) ->
     let is_child = std::env::var_os(CHILD_VARIABLE).is_some();
     // Keeps the driver's context, which is slow to make, from one law to the next.
     let anchor = B::open(0);
+    // A stand-in for the driver passes for hardware here, so the log must say which it was.
+    anchor.iter().for_each(|backend| eprintln!("running on {}", backend.info().name));
     let watchdog = Watchdog::new(Duration::from_secs(20));
     let trial = |law: Law<B>| match anchor.as_ref().map_err(Clone::clone).and_then(|_| B::device_count()) {
         Err(error) if is_required => Trial::test(law.name, move || Err(error.into())),

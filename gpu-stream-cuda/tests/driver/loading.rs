@@ -7,12 +7,10 @@ use crate::support::{Outcome, PTX, Test, assert_adds, cubin_of, load_add, read, 
 
 const SOURCE: &str = include_str!("kernels.cu");
 
-pub const TESTS: &[Test] = tests![
-    ptx_loads_and_runs,
-    a_cubin_loads_and_runs,
-    bare_pointers_and_mixed_scalars_arrive,
-    bad_code_is_refused_with_its_cause,
-];
+pub const TESTS: &[Test] =
+    tests![ptx_loads_and_runs, bare_pointers_and_mixed_scalars_arrive, bad_code_is_refused_with_its_cause,];
+
+pub const CUBIN_TESTS: &[Test] = tests![a_cubin_loads_and_runs];
 
 #[cfg(feature = "nvrtc")]
 pub const NVRTC_TESTS: &[Test] = tests![cuda_c_loads_and_runs, a_compile_error_shows_the_log];

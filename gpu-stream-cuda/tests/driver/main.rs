@@ -55,6 +55,13 @@ fn main() -> ExitCode {
     };
 
     let gpu = anchor.as_ref().map_err(Clone::clone);
+    gpu.iter().for_each(|device| eprintln!("running on {}", device.info().name));
+    // The stand-in takes no cubin, and cuBLAS does not start on it.
+    let is_stand_in = gpu.as_ref().is_ok_and(|device| support::is_stand_in(device));
+    let needs_real_gpu = |test: &Test, need: &Result<(), Error>| match is_stand_in {
+        true => trial(test, Err(Error::other("this test needs a real GPU"))).with_ignored_flag(true),
+        false => trial(test, need.clone()),
+    };
     let nvrtc = gpu.clone().and_then(loading::find_nvrtc);
     let on_gpu = [
         loading::TESTS,
@@ -78,12 +85,14 @@ fn main() -> ExitCode {
         Vec::from_iter([children::ANYWHERE, children::STUB_TESTS].concat().iter().map(|test| trial(test, Ok(()))));
     trials.extend(on_gpu.iter().map(|test| trial(test, gpu.clone().map(drop))));
     trials.extend(loading::NVRTC_TESTS.iter().map(|test| trial(test, nvrtc.clone())));
+    trials.extend(loading::CUBIN_TESTS.iter().map(|test| needs_real_gpu(test, &gpu.clone().map(drop))));
     let newer_driver = gpu.and_then(|_| support::find_newer_driver());
     trials.extend(parameters::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
     trials.extend(captured_work::NEWER_DRIVER_TESTS.iter().map(|test| trial(test, newer_driver.clone())));
+    trials.extend(parameters::CUBIN_TESTS.iter().map(|test| needs_real_gpu(test, &newer_driver)));
     let cublas = newer_driver.and_then(|()| cublas::find());
     trials.extend(
-        [captured_work::CUBLAS_TESTS, keyed::CUBLAS_TESTS].concat().iter().map(|test| trial(test, cublas.clone())),
+        [captured_work::CUBLAS_TESTS, keyed::CUBLAS_TESTS].concat().iter().map(|test| needs_real_gpu(test, &cublas)),
     );
     #[cfg(feature = "nvrtc")]
     {

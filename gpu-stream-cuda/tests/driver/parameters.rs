@@ -7,7 +7,9 @@ use crate::support::{Outcome, PTX, Test, cubin_of, load_add, one_thread, read, t
 
 pub const TESTS: &[Test] = tests![a_list_of_many_arguments_arrives];
 /// They need the driver for CUDA 12.4.
-pub const NEWER_DRIVER_TESTS: &[Test] = tests![a_cubin_refuses_what_it_does_not_take, the_largest_struct_arrives];
+pub const NEWER_DRIVER_TESTS: &[Test] = tests![the_largest_struct_arrives];
+/// So does this one.
+pub const CUBIN_TESTS: &[Test] = tests![a_cubin_refuses_what_it_does_not_take];
 
 fn a_cubin_refuses_what_it_does_not_take() -> Outcome {
     let device = Device::<Cuda>::open(0)?;

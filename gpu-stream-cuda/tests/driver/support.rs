@@ -40,6 +40,10 @@ pub fn warm_device() -> Result<Device<Cuda>> {
     Ok(device)
 }
 
+pub fn is_stand_in(device: &Device<Cuda>) -> bool {
+    device.info().name.starts_with("gpu-stream-check")
+}
+
 /// A context as a cudarc program has it, and a device on it.
 pub fn beside_cudarc() -> Outcome<(Arc<CudaContext>, Device<Cuda>)> {
     let context = CudaContext::new(0)?;
