@@ -4,5 +4,9 @@
 
 mod harness;
 
+mod growth;
 mod kernels;
+mod order;
+mod order_support;
+mod random_programs;
 mod sites;
