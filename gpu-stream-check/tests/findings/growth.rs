@@ -4,8 +4,8 @@ use crate::{harness::check, order_support::*};
 
 const WARM_UP: u64 = 1000;
 const ROUNDS: u64 = 4000;
-/// Far less than one small allocation for each round.
-const MOST_GROWTH: usize = 32 << 10;
+/// The smallest allocation takes 32 bytes, so one for each round is more than this.
+const MOST_GROWTH: usize = 24 * ROUNDS as usize;
 
 fn heap_bytes() -> usize {
     // SAFETY: it only reads the allocator's counts.

@@ -33,6 +33,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(1);
 const QUERY_TIME: Duration = Duration::from_millis(5);
 /// A kernel that spins is deadlocked once the host waits, and nothing has happened for this long.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A wait for the host is never a finding, but after this long the user is told why nothing happens.
+const LONG_WAIT: Duration = Duration::from_secs(20);
 /// How long an exit waits for kernels that run on and on.
 const EXIT_TIME: Duration = Duration::from_secs(10);
 const RUNNER_STACK_BYTES: usize = 8 << 20;
@@ -56,6 +58,10 @@ struct State {
 }
 
 impl State {
+    fn quiet_for(&self) -> Duration {
+        self.last_progress.max(self.last_submission).elapsed()
+    }
+
     fn is_work_overdue(&self) -> bool {
         self.last_submission.elapsed() >= self.idle || self.last_ran_all.elapsed() >= LONGEST_DELAY
     }
@@ -133,7 +139,7 @@ impl Scheduler {
 
     /// A runner's whole life.
     fn serve(&self, number: u64) {
-        let mut reviewed = u64::MAX;
+        let (mut reviewed, mut has_warned) = (u64::MAX, false);
         let mut state = lock(&self.state);
         while state.runner == number {
             while state.wanted.pop_if(|wanted| wanted.operation.is_done()).is_some() {}
@@ -167,6 +173,12 @@ impl Scheduler {
                 state.wanted.retain(|wanted| !wanted.operation.is_done());
                 (state.runs_all, state.served, state.last_ran_all) = (false, request, Instant::now());
                 self.for_hosts.notify_all();
+                if state.waiting_hosts > 0 && state.quiet_for() > LONG_WAIT && !std::mem::replace(&mut has_warned, true)
+                {
+                    report::notice(
+                        "the program has long been waiting for work that itself waits for memory or a host function",
+                    );
+                }
                 state = self.sleep(state, request);
             }
         }
@@ -284,7 +296,7 @@ impl Scheduler {
         let state = lock(&self.state);
         (state.waiting_hosts > 0 || state.last_query.elapsed() < PATIENCE / 2)
             && state.host_functions == 0
-            && state.last_progress.max(state.last_submission).elapsed() > PATIENCE
+            && state.quiet_for() > PATIENCE
     }
 
     /// Runs what the program has never waited for, so that it is checked. Work that waits for the host is left.
