@@ -20,7 +20,9 @@ export! {
     cuEventQuery(event: Handle) => Event::get(event)?.query();
     cuEventSynchronize(event: Handle) => Event::get(event)?.record_to_await()?.map_or(Ok(()), |record| record.synchronize());
     cuEventElapsedTime | cuEventElapsedTime_v2 (milliseconds: Out<f32>, start: Handle, end: Handle) =>
-        milliseconds.set_with(|| elapsed_milliseconds(start, end));
+        milliseconds.set(elapsed_milliseconds(start, end)?).or(Err(Status::INVALID_HANDLE));
+    cuCtxRecordEvent(context: Handle, event: Handle) => record_context(&Context::get_or_current(context)?, &*Event::get(event)?);
+    cuCtxWaitEvent(context: Handle, event: Handle) => make_context_wait(&Context::get_or_current(context)?, &*Event::get(event)?);
 }
 
 const BLOCKING_SYNC: u32 = 1;
@@ -113,6 +115,25 @@ fn wait(stream: Handle, handle: Handle, flags: u32) -> Result {
         }
         record => capture::wait_for_event(&stream, record.as_ref()),
     }
+}
+
+fn record_context(context: &Arc<Context>, event: &Event) -> Result {
+    capture::refuse_in_context(context)?;
+    if !Arc::ptr_eq(&event.context, context) {
+        return Err(Status::INVALID_HANDLE);
+    }
+    let tails = lock(&context.streams).unobserved_tails();
+    event.set_record(Stream::mark_aside(context, &tails));
+    Ok(())
+}
+
+fn make_context_wait(context: &Arc<Context>, event: &Event) -> Result {
+    capture::refuse_in_context(context)?;
+    if let Some(record) = event.record_or(CapturedRecord::ruin)? {
+        let barrier = Stream::mark_aside(context, &[record]);
+        lock(&context.streams).set_barrier(barrier);
+    }
+    Ok(())
 }
 
 fn elapsed_milliseconds(start: Handle, end: Handle) -> Result<f32> {

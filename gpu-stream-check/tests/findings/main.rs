@@ -6,6 +6,7 @@ mod harness;
 
 mod growth;
 mod kernels;
+mod memory;
 mod order;
 mod order_support;
 mod random_programs;

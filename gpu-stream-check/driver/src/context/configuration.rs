@@ -1,6 +1,6 @@
 //! A context's flags, limits and preferences. They are kept and read back, and change nothing else.
 
-use super::Context;
+use super::{Context, primary::is_primary};
 use crate::{
     abi::{Out, Result, Status, export, require},
     lock,
@@ -8,7 +8,7 @@ use crate::{
 };
 
 export! {
-    cuCtxGetFlags(flags: Out<u32>) => flags.set(edit(|it| Ok(it.flags))?);
+    cuCtxGetFlags(flags: Out<u32>) => flags.set(current_flags()?);
     cuCtxSetFlags(flags: u32) => edit(|it| valid_flags(flags).map(|flags| it.flags = flags));
     cuCtxGetLimit(value: Out<usize>, limit: u32) => value.set(edit(|it| it.limit(limit).copied())?);
     cuCtxSetLimit(limit: u32, value: usize) => edit(|it| it.set_limit(limit, value));
@@ -22,7 +22,11 @@ export! {
 
 const FOUR_BYTE_BANKS: u32 = 1;
 
+const MAP_HOST: u32 = 8;
+
 const STACK_SIZE: u32 = 0;
+/// How deep nested kernels may synchronize, which none can since compute capability 9.0.
+const SYNC_DEPTH: u32 = 3;
 const MOST_STACK_BYTES: usize = 512 << 10;
 /// By `CUlimit`: the stack, the `printf` buffer, the heap, the depth and the launches of nested kernels, the granularity of
 /// L2 fetches, and persisting L2.
@@ -40,6 +44,9 @@ impl Configuration {
     }
 
     fn limit(&mut self, limit: u32) -> Result<&mut usize> {
+        if limit == SYNC_DEPTH {
+            return Err(Status::UNSUPPORTED_LIMIT);
+        }
         self.limits.get_mut(limit as usize).ok_or(Status::INVALID_VALUE)
     }
 
@@ -59,6 +66,11 @@ pub(super) fn valid_flags(flags: u32) -> Result<u32> {
 
 fn edit<R>(edit: impl FnOnce(&mut Configuration) -> Result<R>) -> Result<R> {
     edit(&mut lock(&Context::current()?.configuration))
+}
+
+fn current_flags() -> Result<u32> {
+    let implied = if is_primary(Context::current()?.handle) { MAP_HOST } else { 0 };
+    edit(|it| Ok(it.flags | implied))
 }
 
 fn priority_range(least: &Out<i32>, greatest: &Out<i32>) -> Result {

@@ -37,8 +37,8 @@ export! {
     cuCtxSetCurrent(context: Handle) => set_current(context);
     cuCtxPushCurrent | cuCtxPushCurrent_v2 (context: Handle) => push(context);
     cuCtxPopCurrent | cuCtxPopCurrent_v2 (context: Out<Handle>) => pop().map(|popped| context.set_if_wanted(popped));
-    cuCtxGetDevice(device: Out<i32>) => device.set(Context::current_even_if_faulted()?.device.ordinal as i32);
-    cuCtxGetDevice_v2(device: Out<i32>, context: Handle) => device.set(Context::get_or_current(context)?.device.ordinal as i32);
+    cuCtxGetDevice(device: Out<i32>) => device.set(device_of(Handle::NULL)?);
+    cuCtxGetDevice_v2(device: Out<i32>, context: Handle) => device.set(device_of(context)?);
     cuCtxGetId(context: Handle, id: Out<u64>) => id.set(Context::get_or_current(context)?.id.0);
     cuCtxGetApiVersion(context: Handle, version: Out<u32>) => Context::get_or_current(context).and_then(|_| version.set(API_VERSION));
     cuCtxSynchronize() => synchronize(&*Context::current()?);
@@ -188,6 +188,15 @@ fn destroy(handle: Handle) -> Result {
 
 fn current_handle() -> Handle {
     STACK.with_borrow(|stack| stack.last().copied().unwrap_or_default())
+}
+
+fn device_of(handle: Handle) -> Result<i32> {
+    let if_primary =
+        |refusal| primary::device_of(if handle == Handle::NULL { current_handle() } else { handle }).ok_or(refusal);
+    Context::get_or_current(handle)
+        .map(|context| context.device.ordinal)
+        .or_else(if_primary)
+        .map(|ordinal| ordinal as i32)
 }
 
 /// A primary context can be current while it is not active.

@@ -43,7 +43,12 @@ impl Context {
 }
 
 pub(super) fn is_primary(handle: Handle) -> bool {
-    device::all().iter().any(|device| lock(&device.primary).handle == handle)
+    device_of(handle).is_some()
+}
+
+/// Of a primary context, even if that is not active.
+pub(super) fn device_of(handle: Handle) -> Option<usize> {
+    device::all().iter().position(|device| lock(&device.primary).handle == handle)
 }
 
 fn retain(device: i32) -> Result<Handle> {

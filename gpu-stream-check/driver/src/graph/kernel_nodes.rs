@@ -125,7 +125,7 @@ impl KernelNode {
     }
 
     pub(super) fn captured(launch: Arc<KernelLaunch>, stream: &Stream) -> Self {
-        let attributes = [(COOPERATIVE, launch.shape.is_cooperative.into()), (PRIORITY, stream.priority as u32)];
+        let attributes = [(COOPERATIVE, launch.shape.is_cooperative.into()), (PRIORITY, stream.priority() as u32)];
         let attributes = attributes.into_iter().filter(|(_, value)| *value != 0).map(|(id, value)| (id, vec![value]));
         Self { attributes: attributes.collect(), ..Self::new(launch) }
     }

@@ -28,8 +28,9 @@ pub(crate) struct CopyEnd {
     pub(crate) host: u64,
     pub(crate) device: u64,
     pub(crate) array: Handle,
-    /// Null but in a `CUDA_MEMCPY3D_PEER`.
+    /// It counts only in a `CUDA_MEMCPY3D_PEER`.
     pub(crate) context: Handle,
+    /// Zero stands for the width of the copy, as a height of zero does for its height.
     pub(crate) pitch: u64,
     pub(crate) height: u64,
 }
@@ -51,13 +52,14 @@ impl CopyEnd {
             _ => return Err(Status::INVALID_VALUE),
         };
         let fits = |offset: u64, len: u64, room: u64| offset.saturating_add(len) <= room;
-        require(self.level_of_detail == 0 && self.context == Handle::NULL)?;
-        require(extent.height == 1 && extent.depth == 1 || fits(self.x, extent.width, self.pitch))?;
-        require(extent.depth == 1 || fits(self.y, extent.height, self.height))?;
+        let pitch = if self.pitch == 0 { extent.width } else { self.pitch };
+        let height = if self.height == 0 { extent.height } else { self.height };
+        require(self.pitch == 0 && extent.height == 1 && extent.depth == 1 || fits(self.x, extent.width, pitch))?;
+        require(self.height == 0 && extent.depth == 1 || fits(self.y, extent.height, height))?;
         // An address that saturates is refused with the others that are in no memory.
-        let row = self.z.saturating_mul(self.height).saturating_add(self.y);
-        let start = row.saturating_mul(self.pitch).saturating_add(self.x).saturating_add(base);
-        let region = Region::new(start, extent, self.pitch, self.pitch.saturating_mul(self.height))?;
+        let row = self.z.saturating_mul(height).saturating_add(self.y);
+        let start = row.saturating_mul(pitch).saturating_add(self.x).saturating_add(base);
+        let region = Region::new(start, extent, pitch, pitch.saturating_mul(height))?;
         require(self.memory_type != DEVICE || !region.is_pageable()).map(|()| region)
     }
 }

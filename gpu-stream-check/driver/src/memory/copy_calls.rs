@@ -111,9 +111,9 @@ fn linear(target: (u32, u64), source: (u32, u64), bytes: u64) -> CopyParameters 
     CopyParameters { source, target, extent: Extent { width: bytes, height: 1, depth: 1 } }
 }
 
-/// The contexts must exist, but the addresses alone say whose memory it is.
+/// The contexts must exist or be null, but the addresses alone say whose memory it is.
 fn between(contexts: [Handle; 2], parameters: CopyParameters) -> Result<CopyParameters> {
-    contexts.into_iter().try_for_each(|context| Context::get(context).map(drop)).map(|()| parameters)
+    contexts.into_iter().try_for_each(|context| Context::get_or_current(context).map(drop)).map(|()| parameters)
 }
 
 fn without_contexts(mut parameters: CopyParameters) -> Result<CopyParameters> {

@@ -24,6 +24,9 @@ export! {
     cuMemHostGetDevicePointer_v2(on_device: Out<u64>, address: u64, flags: u32) => on_device.set_with(|| device_address(address, flags));
 }
 
+/// Pages are committed only when they are written, so the host itself would refuse almost no size.
+const MOST_PINNED_BYTES: u64 = 256 << 30;
+
 const PORTABLE: u32 = 1;
 const DEVICE_MAP: u32 = 2;
 /// For pinning only.
@@ -35,10 +38,11 @@ pub(crate) const READ_ONLY: u32 = 8;
 fn allocate_pinned(bytes: u64, flags: u32) -> Result<u64> {
     let context = Context::current()?;
     require(flags & !(PORTABLE | DEVICE_MAP | WRITE_COMBINED) == 0)?;
-    if bytes == 0 {
-        return Ok(0);
+    match bytes {
+        0 => Ok(0),
+        1..=MOST_PINNED_BYTES => Ok(allocate(&context, MemoryKind::Pinned { flags }, bytes)?.addresses.start),
+        _ => Err(Status::OUT_OF_MEMORY),
     }
-    Ok(allocate(&context, MemoryKind::Pinned { flags }, bytes)?.addresses.start)
 }
 
 fn free_pinned(address: u64) -> Result {
@@ -83,13 +87,12 @@ fn unregister(address: u64) -> Result {
 fn flags_of(address: u64) -> Result<u32> {
     Context::current()?;
     match live(address)?.kind {
-        MemoryKind::Pinned { flags } => Ok(flags | DEVICE_MAP),
+        MemoryKind::Pinned { flags } => Ok(flags & WRITE_COMBINED | DEVICE_MAP),
         MemoryKind::Registered { flags } => Ok(flags & PORTABLE | DEVICE_MAP),
         _ => Err(Status::INVALID_VALUE),
     }
 }
 
 fn device_address(address: u64, flags: u32) -> Result<u64> {
-    Context::current()?;
-    require(flags == 0 && live(address)?.is_visible_to_host()).map(|()| address)
+    require(flags == 0).and(flags_of(address)).map(|_| address)
 }

@@ -117,6 +117,8 @@ pub(super) fn free_now(allocation: Arc<Allocation>) -> Result {
 
 fn release(allocation: Arc<Allocation>, submit: impl FnOnce(Arc<Allocation>) -> Result<Submitted>) -> Result {
     allocation.request_free()?;
+    // Later work may have its share of the device, though it will get other addresses.
+    lock(&allocation.notes).reservation = None;
     let (pool, bytes) = (lock(&allocation.notes).pool.clone(), allocation.len());
     let submitted = submit(allocation)?;
     pool.into_iter().for_each(|pool| pool.give_back(bytes, submitted.clone()));

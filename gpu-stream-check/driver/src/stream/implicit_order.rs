@@ -47,6 +47,8 @@ pub(crate) struct Streams {
     all: Tails,
     /// Those of the blocking streams that the legacy stream does not follow yet.
     blocking: Tails,
+    /// What all later operations follow.
+    barrier: Option<Submitted>,
 }
 
 impl Streams {
@@ -65,11 +67,18 @@ impl Streams {
 
     /// What the next operation on a stream of this kind follows.
     pub(super) fn take_implicit_waits(&mut self, kind: StreamKind) -> Vec<Submitted> {
-        match kind {
+        let mut waits = match kind {
             StreamKind::Legacy => std::mem::take(&mut self.blocking).by_stream.into_values().collect(),
             StreamKind::Blocking => self.legacy.iter().filter_map(|legacy| legacy.timeline.last()).collect(),
             StreamKind::NonBlocking => Vec::new(),
-        }
+        };
+        waits.extend(self.barrier.clone());
+        waits
+    }
+
+    /// `barrier` follows the one before it.
+    pub(crate) fn set_barrier(&mut self, barrier: Submitted) {
+        self.barrier = Some(barrier);
     }
 
     pub(super) fn note_tail(&mut self, stream: &Stream, tail: &Submitted) {

@@ -72,13 +72,13 @@ fn wait(address: u64, size: u64, value: u64, flags: u32) -> Result<Command> {
 }
 
 fn write(address: u64, size: u64, value: u64, flags: u32) -> Result<Command> {
-    require(flags <= 1)?;
+    require(flags == 0)?;
     Ok(WriteValue { word: MemoryWord::at(address, size)?, value }.into())
 }
 
 impl MemoryOperation {
     pub(crate) fn read(operations: &In<Self>, count: u32, flags: u32) -> Result<Vec<Self>> {
-        require(flags == 0 && (1..=MOST_BATCHED).contains(&count))?;
+        require(flags == 0 && count <= MOST_BATCHED)?;
         operations.to_vec(count as usize)
     }
 

@@ -1,5 +1,6 @@
 //! Streams of every kind.
 
+mod attributes;
 mod host_functions;
 mod implicit_order;
 mod memory_operations;
@@ -13,6 +14,7 @@ use std::{
     },
 };
 
+use attributes::Attributes;
 pub(crate) use implicit_order::Streams;
 pub(crate) use memory_operations::MemoryOperation;
 
@@ -32,7 +34,7 @@ export! {
     cuStreamDestroy | cuStreamDestroy_v2 (stream: Handle) => STREAMS.remove(stream).inspect(|stream| capture::abandon(stream))?.context.fault.check();
     cuStreamGetFlags | cuStreamGetFlags_ptsz (stream: Handle, flags: Out<u32>) =>
         flags.set((Stream::get(stream)?.kind == StreamKind::NonBlocking).into());
-    cuStreamGetPriority | cuStreamGetPriority_ptsz (stream: Handle, priority: Out<i32>) => priority.set(Stream::get(stream)?.priority);
+    cuStreamGetPriority | cuStreamGetPriority_ptsz (stream: Handle, priority: Out<i32>) => priority.set(Stream::get(stream)?.priority());
     cuStreamGetId | cuStreamGetId_ptsz (stream: Handle, id: Out<u64>) => id.set(Stream::get(stream)?.id);
     cuStreamGetDevice | cuStreamGetDevice_ptsz (stream: Handle, device: Out<i32>) => device.set(Stream::get(stream)?.label.device as i32);
     cuStreamGetCtx | cuStreamGetCtx_ptsz (stream: Handle, context: Out<Handle>) => context.set(Stream::get(stream)?.context.handle);
@@ -65,7 +67,7 @@ pub(crate) struct Stream {
     pub(crate) kind: StreamKind,
     pub(crate) label: Arc<StreamLabel>,
     pub(crate) id: u64,
-    pub(crate) priority: i32,
+    attributes: Mutex<Attributes>,
     timeline: Timeline,
     /// Its latest submissions that count towards its depth, the oldest first.
     queued: Mutex<VecDeque<Submitted>>,
@@ -83,7 +85,7 @@ impl Stream {
             kind,
             label: Arc::new(StreamLabel { name, device }),
             id: COUNT.fetch_add(1, Relaxed) + 1,
-            priority,
+            attributes: Mutex::new(Attributes::new(priority)),
             timeline: Timeline::new(&context.fault),
             queued: Mutex::default(),
         })
@@ -97,6 +99,10 @@ impl Stream {
             PER_THREAD => Context::current().map(|context| lock(&context.streams).of_this_thread(&context)),
             _ => STREAMS.get(handle).and_then(|stream| stream.context.fault.check().map(|()| stream)),
         }
+    }
+
+    pub(crate) fn priority(&self) -> i32 {
+        lock(&self.attributes).priority
     }
 
     pub(crate) fn legacy_of(context: &Arc<Context>) -> Arc<Self> {
@@ -126,6 +132,11 @@ impl Stream {
     /// An operation that does nothing, and follows `after` and all of the stream's work so far.
     pub(crate) fn mark(&self, after: &[Submitted]) -> Submitted {
         self.append(Command::Marker, Origin::of(&Command::Marker), after)
+    }
+
+    /// An operation of `context` that does nothing, and follows `after` but no stream.
+    pub(crate) fn mark_aside(context: &Arc<Context>, after: &[Submitted]) -> Submitted {
+        Self::new(context, StreamKind::NonBlocking, 0, "the context".to_owned()).mark(after)
     }
 
     /// Takes one place in the stream for the operations that `fork` submits elsewhere, behind the one that it is given.
@@ -214,7 +225,7 @@ fn create(flags: u32, priority: i32) -> Result<Handle> {
     require(flags <= 1)?;
     let kind = if flags == 0 { StreamKind::Blocking } else { StreamKind::NonBlocking };
     let name = format!("stream {}", CREATED.fetch_add(1, Relaxed) + 1);
-    Ok(STREAMS.add(Stream::new(&context, kind, priority.clamp(*PRIORITIES.start(), *PRIORITIES.end()), name)))
+    Ok(STREAMS.add(Stream::new(&context, kind, priority, name)))
 }
 
 pub(crate) fn destroy_all_of(context: &Context) {
