@@ -124,3 +124,14 @@ fn the_library_alone_prints_for_itself() {
     let ended = run(Command::new(folder.path().join("fills")).env("LD_LIBRARY_PATH", folder.path()));
     assert_eq!(ended.exits_with(0).headings(), ["race:"]);
 }
+
+#[test]
+fn a_library_that_wants_private_functions_is_named_unless_it_does_without() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"echo 'int cuGetExportTable(void **, const void *);
+        int main(void) { void *table; return cuGetExportTable(&table, "sixteen bytes..") != 801 || table; }' |
+        cc -x c - -o libcudart.so.12 -lcuda && cp libcudart.so.12 libnvrtc.so.12 && ./libnvrtc.so.12 && ./libcudart.so.12"#;
+    let ended = run(shell(&[], script).current_dir(&folder));
+    ended.exits_with(0).says("is not supported: \"libcudart.so.12\" called cuGetExportTable");
+    assert_eq!(ended.headings(), ["gpu-stream-check:"]);
+}

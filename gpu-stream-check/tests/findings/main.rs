@@ -11,3 +11,4 @@ mod order;
 mod order_support;
 mod random_programs;
 mod sites;
+mod unsupported;

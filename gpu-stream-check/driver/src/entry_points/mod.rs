@@ -1,6 +1,7 @@
 //! Finding a function by name, the names of errors, and the functions that are not supported.
 
 mod lookup;
+mod unsupported;
 
 use std::ffi::{CStr, c_char, c_void};
 
