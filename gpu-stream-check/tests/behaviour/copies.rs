@@ -16,7 +16,7 @@ pub const TESTS: &[Test] = tests![
 
 use CUmemorytype::*;
 
-const LARGE: usize = 8 << 20;
+const LARGE: usize = 4 << 20;
 
 unsafe fn bad_copies_are_refused() {
     context();
@@ -84,6 +84,7 @@ unsafe fn asynchronous_copies_block_only_with_pageable_memory() {
     ok!(gate.blocks(|| cuMemcpyDtoHAsync_v2(host.cast(), memory, 8, stream)));
     expect_eq!([*host, *host.add(1), *pinned.add(1)], [1, 3, 1]);
 
+    ok!(Gate::holding(stream).does_not_block(|| cuMemcpyHtoDAsync_v2(memory, host.cast(), 2 << 20, stream)));
     ok!(Gate::holding(stream).blocks(|| cuMemcpyHtoDAsync_v2(memory, host.cast(), LARGE, stream)));
     ok!(Gate::holding(stream).blocks(|| cuMemcpyAsync(host.add(1) as u64, host as u64, 4, stream)));
     ok!(Gate::holding(stream).blocks(|| cuMemcpyAsync(pinned as u64, host as u64, 4, stream)));

@@ -34,6 +34,8 @@ unsafe fn device_describes_itself() {
         expect!(cuDeviceTotalMem_v2(&mut 0, bad), CUDA_ERROR_INVALID_DEVICE);
         expect!(cuDeviceGetAttribute(&mut 0, CU_DEVICE_ATTRIBUTE_WARP_SIZE, bad), CUDA_ERROR_INVALID_DEVICE);
     }
+    // The first version of the call has 32 bits.
+    expect_eq!(get!(|bytes: u32| by_name!(cuDeviceTotalMem(bytes, 0))), u32::MAX);
     expect!(cuDeviceGetCount(null_mut()), CUDA_ERROR_INVALID_VALUE);
     for bad in [0, 9999] {
         expect!(by_name!(cuDeviceGetAttribute(&mut 0, bad, 0)), CUDA_ERROR_INVALID_VALUE);

@@ -22,6 +22,15 @@ unsafe fn fills_write_their_elements_only() {
     expect_bytes([1, 2, 1, 2, 0, 0, 1, 2, 1, 2, 0, 0, 1, 2, 1, 2]);
     ok!(cuMemsetD2D32_v2(memory + 4, 8, 0x0403_0201, 1, 2));
     expect_bytes([0, 0, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 1, 2, 3, 4]);
+
+    // The stand-in gives back the pages of so many zeros.
+    let (large, last) = (allocate(40 << 20), (40 << 20) - 4);
+    let places = [0, 20 << 20, last].map(|offset| large + offset);
+    for place in places {
+        ok!(cuMemsetD8_v2(place, 9, 4));
+    }
+    ok!(cuMemsetD8_v2(large + 1, 0, (40 << 20) - 2));
+    expect_eq!(places.map(|place| download::<u8>(place, 4)), [[9, 0, 0, 0], [0; 4], [0, 0, 0, 9]]);
 }
 
 unsafe fn bad_fills_are_refused() {

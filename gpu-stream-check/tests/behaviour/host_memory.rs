@@ -67,6 +67,10 @@ unsafe fn registered_memory_is_mapped_until_it_is_unregistered() {
     expect_eq!(words[..2], [5, 7]);
     ok!(cuMemHostUnregister(memory.add(64)));
     expect!(cuMemHostUnregister(memory), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
-    ok!(cuMemHostRegister_v2(memory, 256, 0));
+
+    const READ_ONLY: u32 = 8;
+    ok!(cuMemHostRegister_v2(memory, 256, READ_ONLY));
+    ok!(cuMemcpyHtoD_v2(source, memory, 4));
+    expect!(cuMemcpyDtoH_v2(memory, source, 4), CUDA_ERROR_INVALID_VALUE);
     ok!(cuMemHostUnregister(memory));
 }

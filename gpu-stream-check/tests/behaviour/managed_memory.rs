@@ -78,7 +78,17 @@ unsafe fn advice_and_prefetches_are_kept_by_the_page() {
     expect_eq!([attribute(LAST_PREFETCH, 2), attribute(LAST_PREFETCH, 3)], [0, NOWHERE]);
     ok!(by_name!(cuMemPrefetchAsync_v2(memory, PAGE, 2u64, 0u32, stream)));
     ok!(cuStreamSynchronize(stream));
-    expect_eq!(attribute(LAST_PREFETCH, 1), CPU);
+    let (mut ids, mut values) = ([LAST_PREFETCH, PREFERRED], [9; 2]);
+    let mut outputs = values.each_mut().map(std::ptr::from_mut::<i32>);
+    ok!(cuMemRangeGetAttributes(
+        outputs.as_mut_ptr().cast(),
+        [4; 2].as_mut_ptr(),
+        ids.as_mut_ptr().cast(),
+        2,
+        memory,
+        PAGE
+    ));
+    expect_eq!(values, [CPU, 0]);
 
     expect!(advise(memory, 0, 1, 0), CUDA_ERROR_INVALID_VALUE);
     expect!(advise(memory, 5 * PAGE, 1, 0), CUDA_ERROR_INVALID_VALUE);

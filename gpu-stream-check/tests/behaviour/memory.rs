@@ -58,7 +58,7 @@ unsafe fn allocations_are_aligned_and_freed_once() {
 }
 
 unsafe fn free_waits_for_all_work() {
-    let primary = context();
+    context();
     let (stream, memory, host) = (stream(), allocate(4), pinned::<u32>(1));
     let managed = get!(|address| cuMemAllocManaged(address, 4, 1));
     let gate = Gate::holding(stream);
@@ -75,7 +75,9 @@ unsafe fn free_waits_for_all_work() {
     let gate = Gate::holding(stream);
     ok!(gate.does_not_block(|| cuMemFree_v2(created_memory)));
     ok!(gate.blocks(|| cuMemFree_v2(other)));
-    ok!(cuCtxSetCurrent(primary));
+    // Pinned memory is mapped in every context.
+    let host = pinned::<u32>(1);
+    ok!(Gate::holding(stream).blocks(|| cuMemFreeHost(host.cast())));
 }
 
 /// `None` for an invalid value.

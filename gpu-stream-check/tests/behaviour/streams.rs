@@ -44,8 +44,11 @@ unsafe fn streams_describe_themselves() {
 }
 
 unsafe fn attributes_are_kept_and_copied() {
+    const ACCESS_POLICY_WINDOW: u32 = 1;
     const SYNCHRONIZATION_POLICY: u32 = 3;
     const PRIORITY: u32 = 8;
+    const DOMAIN_MAP: u32 = 9;
+    const DOMAIN: u32 = 10;
     context();
     let (first, second) = (get!(|stream| cuStreamCreateWithPriority(stream, 1, -2)), stream());
     let attribute =
@@ -56,6 +59,10 @@ unsafe fn attributes_are_kept_and_copied() {
     ok!(cuStreamCopyAttributes(second, first));
     expect_eq!(attribute(second, SYNCHRONIZATION_POLICY), 3);
     expect_eq!(attribute(second, PRIORITY), -2);
+    ok!(by_name!(cuStreamSetAttribute(second, PRIORITY, &[-99i64; 8])));
+    expect_eq!(get!(|priority| cuStreamGetPriority(second, priority)), -5);
+    expect!(by_name!(cuStreamSetAttribute(first, SYNCHRONIZATION_POLICY, &[9i64; 8])), CUDA_ERROR_INVALID_VALUE);
+    expect_eq!([ACCESS_POLICY_WINDOW, DOMAIN_MAP, DOMAIN].map(|id| attribute(first, id)), [0, 0x0100, 0]);
     expect!(by_name!(cuStreamGetAttribute(first, 99u32, &mut [0i64; 8])), CUDA_ERROR_INVALID_VALUE);
 }
 

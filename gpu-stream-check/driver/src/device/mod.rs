@@ -20,6 +20,7 @@ use crate::{
 export! {
     cuDeviceGetCount(count: Out<i32>) => count.set(all().len() as i32);
     cuDeviceGet(device: Out<i32>, ordinal: i32) => device.set_with(|| get(ordinal).map(|_| ordinal));
+    cuDeviceTotalMem(bytes: Out<u32>, device: i32) => bytes.set_with(|| get(device).map(|_| u32::MAX));
     cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) => bytes.set_with(|| get(device).map(|_| Capacity::TOTAL));
 }
 

@@ -16,7 +16,7 @@ use crate::{
     context::Context,
     engine::Run,
     lock,
-    memory::{Allocation, MemoryKind, READ_ONLY, table},
+    memory::{Allocation, MemoryKind, table},
     races::{Access, ByteSet},
     report::{Kind, settings},
 };
@@ -35,8 +35,7 @@ pub(crate) fn can_reach(context: &Context, allocation: &Allocation) -> bool {
 fn is_writable(allocation: &Allocation) -> bool {
     match allocation.kind {
         MemoryKind::Variable { is_constant, .. } => !is_constant,
-        MemoryKind::Registered { flags } => flags & READ_ONLY == 0,
-        _ => true,
+        _ => !allocation.is_registered_read_only(),
     }
 }
 

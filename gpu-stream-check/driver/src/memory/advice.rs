@@ -81,7 +81,7 @@ impl Advice {
     }
 
     fn give_accessors(&self, list: &Out<i32>, size: usize) -> Result {
-        require(size != 0 && size % size_of::<i32>() == 0)?;
+        require(size != 0 && size.is_multiple_of(size_of::<i32>()))?;
         let devices = self.accessors.iter().map(|&device| device as i32).chain(std::iter::repeat(NO_DEVICE));
         (0..size / size_of::<i32>()).zip(devices).try_for_each(|(index, device)| list.set_at(index, device))
     }

@@ -14,7 +14,7 @@ use std::{
 use gpu_stream_ptx::WrittenBytes;
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
-use super::{advice::AdviceByPage, pool::Pool};
+use super::{advice::AdviceByPage, host_memory::READ_ONLY, pool::Pool};
 use crate::{
     abi::{Handle, Result, Status},
     device::{Device, Reservation},
@@ -27,6 +27,8 @@ use crate::{
 
 /// With this much after each allocation, a kernel that runs past its end does not land in another.
 const GAP: usize = 1 << 20;
+/// A multiple of every system's page size.
+const LARGEST_PAGE: u64 = 64 << 10;
 /// New device memory starts with junk, so that a missing write shows. More would commit pages that nothing may use.
 const JUNK: (u8, usize) = (0xCD, 64 << 10);
 
@@ -178,6 +180,10 @@ impl Allocation {
         lock(&self.freed).as_ref().is_some_and(|free| free.operation.is_none())
     }
 
+    pub(crate) fn is_registered_read_only(&self) -> bool {
+        matches!(self.kind, MemoryKind::Registered { flags } if flags & READ_ONLY != 0)
+    }
+
     pub(crate) fn is_visible_to_host(&self) -> bool {
         matches!(self.kind, MemoryKind::Managed | MemoryKind::Pinned { .. } | MemoryKind::Registered { .. })
     }
@@ -204,6 +210,17 @@ impl Allocation {
             // SAFETY: nothing has a reference to the bytes, and a late access reads zeros.
             _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
         }
+    }
+
+    /// Zeroes most of `bytes` by giving their pages back to the system, and says which. Lent memory is left alone.
+    pub(super) fn discard_pages_within(&self, bytes: &Range<u64>) -> Option<Range<u64>> {
+        let Storage::Mapped(map) = &self.storage else { return None };
+        let pages = bytes.start.next_multiple_of(LARGEST_PAGE)..bytes.end - bytes.end % LARGEST_PAGE;
+        let (offset, len) = (pages.start - self.addresses.start, pages.end.checked_sub(pages.start)?);
+        // SAFETY: nothing has a reference to the bytes.
+        unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset as usize, len as usize) }
+            .ok()
+            .map(|()| pages)
     }
 
     /// Makes it like new, as each launch of a graph does with that graph's allocations.

@@ -86,7 +86,12 @@ impl MemoryCopy {
     /// It reads and writes pageable memory when it runs, so that memory must last until then.
     pub(crate) fn new(parameters: CopyParameters) -> Result<Self> {
         let CopyParameters { source, target, extent } = parameters;
-        Ok(Self { parameters, source: source.region(extent)?, target: target.region(extent)?, _staging: None })
+        Ok(Self {
+            parameters,
+            source: source.region(extent)?,
+            target: target.region(extent)?.writable()?,
+            _staging: None,
+        })
     }
 
     /// Reads its pageable source now.

@@ -1,5 +1,7 @@
 //! Fills in one and two dimensions.
 
+use std::ops::Range;
+
 use super::{
     copy_calls::Call,
     region::{Extent, Region, pointer},
@@ -33,6 +35,9 @@ export_fills! {
         cuMemsetD2D32_v2 | cuMemsetD2D32_v2_ptds, cuMemsetD2D32Async | cuMemsetD2D32Async_ptsz;
 }
 
+/// Fewer zeros are quicker to write than their pages are to get back.
+const FEWEST_DISCARDED_BYTES: u64 = 32 << 20;
+
 /// `CUDA_MEMSET_NODE_PARAMS`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -59,12 +64,20 @@ impl Fill {
         require(matches!(element, 1 | 2 | 4))?;
         let extent = Extent { width: width.checked_mul(element).ok_or(Status::INVALID_VALUE)?, height, depth: 1 };
         require(extent.is_empty() || address % element == 0 && (height == 1 || pitch % element == 0))?;
-        let target = Region::new(address, extent, pitch, 0)?;
+        let target = Region::new(address, extent, pitch, 0)?.writable()?;
         require(!target.is_pageable()).map(|()| Self { parameters, target })
     }
 
+    /// Gives the two ends of `row` that are still to be written. Many programs clear far more memory than they use.
+    fn discard_pages(&self, row: Range<u64>) -> [Range<u64>; 2] {
+        let is_worth_it = self.parameters.value == 0 && row.end - row.start >= FEWEST_DISCARDED_BYTES;
+        let allocation = self.target.allocation.as_ref().filter(|_| is_worth_it);
+        let zeroed = allocation.and_then(|it| it.discard_pages_within(&row)).unwrap_or(row.end..row.end);
+        [row.start..zeroed.start, zeroed.end..row.end]
+    }
+
     fn write<T: Copy>(&self, value: T) {
-        for row in self.target.rows() {
+        for row in self.target.rows().flat_map(|row| self.discard_pages(row)) {
             for index in 0..(row.end - row.start) as usize / size_of::<T>() {
                 // SAFETY: the region keeps its allocation mapped, and its rows are aligned.
                 unsafe { pointer::<T>(row.start).add(index).write(value) };

@@ -33,7 +33,7 @@ const DEVICE_MAP: u32 = 2;
 const WRITE_COMBINED: u32 = 4;
 /// For registering only.
 const IO_MEMORY: u32 = 4;
-pub(crate) const READ_ONLY: u32 = 8;
+pub(super) const READ_ONLY: u32 = 8;
 
 fn allocate_pinned(bytes: u64, flags: u32) -> Result<u64> {
     let context = Context::current()?;

@@ -17,7 +17,6 @@ pub(crate) mod table;
 pub(crate) use allocation::{Allocation, Free, MemoryKind};
 pub(crate) use copy::{CopyParameters, MemoryCopy};
 pub(crate) use fill::{Fill, FillParameters};
-pub(crate) use host_memory::READ_ONLY;
 pub(crate) use location::Location;
 pub(crate) use pool::{PINNED, PeerAccess};
 pub(crate) use region::Region;

@@ -4,7 +4,6 @@ use super::{
     Allocation, MemoryKind,
     copy::{DEVICE, HOST},
     device_memory::live,
-    host_memory::READ_ONLY,
     location::NO_DEVICE,
 };
 use crate::{
@@ -75,7 +74,7 @@ fn of_allocation(allocation: &Allocation, id: u32, address: u64) -> Result<Optio
         (RANGE_START | MAPPING_START, _) => Wide(allocation.addresses.start),
         (RANGE_SIZE | MAPPING_SIZE, _) => Wide(allocation.len()),
         (MAPPED, _) => Narrow(1),
-        (ACCESS_FLAGS, MemoryKind::Registered { flags }) if flags & READ_ONLY != 0 => Narrow(1),
+        (ACCESS_FLAGS, _) if allocation.is_registered_read_only() => Narrow(1),
         (ACCESS_FLAGS, _) => Narrow(if is_reachable() { 3 } else { 0 }),
         (POOL, MemoryKind::Pooled { pool: Handle(pool) }) => Wide(*pool),
         _ => return default(id),

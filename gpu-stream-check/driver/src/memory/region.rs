@@ -70,6 +70,11 @@ impl Region {
         self.allocation.is_none() && !self.hull.is_empty()
     }
 
+    /// Refuses it as a target if the host may be unable to write it.
+    pub(super) fn writable(self) -> Result<Self> {
+        require(!self.allocation.as_ref().is_some_and(|it| it.is_registered_read_only())).map(|()| self)
+    }
+
     fn is_dense(&self) -> bool {
         self.hull.end - self.hull.start == self.extent.bytes()
     }
