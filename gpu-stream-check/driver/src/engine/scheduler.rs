@@ -19,6 +19,7 @@ use super::{Submitted, order::order, run::report_unless_raced};
 use crate::{
     abi::is_forked,
     lock,
+    memory::Allocation,
     report::{self, settings},
 };
 
@@ -241,9 +242,11 @@ impl Scheduler {
 
     /// The host has found `submitted` pending. It runs now, so that a loop of queries ends.
     pub(super) fn note_query(&self, submitted: &Submitted) {
-        let (mut state, since) = (lock(&self.state), Instant::now());
-        state.last_query = since;
-        if submitted.operation.is_wanted.load(SeqCst) {
+        // The host may just have written the memory that it waits for.
+        let has_released = order().review_watchers(Allocation::is_visible_to_host);
+        let mut state = lock(&self.state);
+        state.last_query = Instant::now();
+        if submitted.operation.is_wanted.load(SeqCst) && !has_released {
             return;
         }
         let request = self.want(state, submitted);
