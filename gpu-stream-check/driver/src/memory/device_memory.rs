@@ -36,7 +36,7 @@ fn allocate_plain(bytes: u64) -> Result<u64> {
     let context = Context::current()?;
     let mut reservation = context.device.capacity.reservation();
     reservation.grow_to(bytes).or_else(|_| {
-        pool::release_unused();
+        pool::reclaim_unused();
         reservation.grow_to(bytes)
     })?;
     let allocation = allocate(&context, MemoryKind::Device, bytes)?;

@@ -219,6 +219,12 @@ pub(super) fn release_unused() {
     POOLS.all().iter().for_each(|pool| pool.with_state(|_| ()));
 }
 
+/// For an allocation that has run short: pools give up what is known to be unused, whatever their thresholds.
+pub(super) fn reclaim_unused() {
+    let reclaim = |state: &mut State| state.trim_to(if state.last_free.is_none() { 0 } else { u64::MAX });
+    POOLS.all().iter().for_each(|pool| pool.with_state(reclaim));
+}
+
 fn device_for(location: Location, kind: u32) -> Result<&'static Device> {
     match kind {
         MANAGED => Err(report::unsupported("a pool of managed memory")),

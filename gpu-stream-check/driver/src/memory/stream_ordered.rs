@@ -71,7 +71,7 @@ fn allocate(stream: &Stream, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
     let allocation =
         Allocation::new(MemoryKind::Pooled { pool: pool.handle }, bytes as usize, pool.device.ordinal, Handle::NULL)?;
     pool.take(bytes).or_else(|_| {
-        pool::release_unused();
+        pool::reclaim_unused();
         pool.take(bytes)
     })?;
     lock(&allocation.notes).pool = Some(pool);
