@@ -147,7 +147,7 @@ unsafe fn rectangles_are_copied() {
     // A pitch of zero stands for the width.
     ok!(copy(CUDA_MEMCPY2D { dstPitch: 0, dstXInBytes: 0, ..good }));
     expect_eq!(download::<u8>(good.dstDevice, 4), [5, 6, 9, 10]);
-    expect!(copy(CUDA_MEMCPY2D { dstPitch: 0, ..good }), CUDA_ERROR_INVALID_VALUE);
+    ok!(copy(CUDA_MEMCPY2D { dstPitch: 0, ..good }));
     expect!(copy(CUDA_MEMCPY2D { dstPitch: 1, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY2D { dstPitch: 2, ..good }), CUDA_ERROR_INVALID_VALUE);
     expect!(copy(CUDA_MEMCPY2D { dstY: 1, ..good }), CUDA_ERROR_INVALID_VALUE);

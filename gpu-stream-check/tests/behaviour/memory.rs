@@ -75,9 +75,8 @@ unsafe fn free_waits_for_all_work() {
     let gate = Gate::holding(stream);
     ok!(gate.does_not_block(|| cuMemFree_v2(created_memory)));
     ok!(gate.blocks(|| cuMemFree_v2(other)));
-    // Pinned memory is mapped in every context.
     let host = pinned::<u32>(1);
-    ok!(Gate::holding(stream).blocks(|| cuMemFreeHost(host.cast())));
+    ok!(Gate::holding(stream).does_not_block(|| cuMemFreeHost(host.cast())));
 }
 
 /// `None` for an invalid value.

@@ -30,7 +30,7 @@ pub(crate) struct CopyEnd {
     pub(crate) array: Handle,
     /// It counts only in a `CUDA_MEMCPY3D_PEER`.
     pub(crate) context: Handle,
-    /// Zero stands for the width of the copy, as a height of zero does for its height.
+    /// Zero stands for the least that holds the copy, as it does for `height`.
     pub(crate) pitch: u64,
     pub(crate) height: u64,
 }
@@ -51,11 +51,9 @@ impl CopyEnd {
             ARRAY => return Err(report::unsupported("a copy to or from a CUDA array")),
             _ => return Err(Status::INVALID_VALUE),
         };
-        let fits = |offset: u64, len: u64, room: u64| offset.saturating_add(len) <= room;
-        let pitch = if self.pitch == 0 { extent.width } else { self.pitch };
-        let height = if self.height == 0 { extent.height } else { self.height };
-        require(self.pitch == 0 && extent.height == 1 && extent.depth == 1 || fits(self.x, extent.width, pitch))?;
-        require(self.height == 0 && extent.depth == 1 || fits(self.y, extent.height, height))?;
+        let room = |given: u64, needed: u64| require(given == 0 || given >= needed).map(|()| given.max(needed));
+        let pitch = room(self.pitch, self.x.saturating_add(extent.width))?;
+        let height = room(self.height, self.y.saturating_add(extent.height))?;
         // An address that saturates is refused with the others that are in no memory.
         let row = self.z.saturating_mul(height).saturating_add(self.y);
         let start = row.saturating_mul(pitch).saturating_add(self.x).saturating_add(base);

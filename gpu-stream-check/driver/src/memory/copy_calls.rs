@@ -151,7 +151,7 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
 /// The streams that a copy takes a place in.
 struct Queue<'a> {
     stream: &'a Stream,
-    /// On a legacy stream, a copy is also on those of the contexts whose memory it uses.
+    /// On a legacy stream, a copy is also on those of the contexts whose device memory it uses.
     others: Vec<Arc<Stream>>,
 }
 
@@ -159,7 +159,7 @@ impl<'a> Queue<'a> {
     fn new(stream: &'a Stream, ends: [&Region; 2]) -> Self {
         let mut others = Vec::new();
         for allocation in ends.into_iter().flat_map(|end| &end.allocation) {
-            if allocation.context != stream.context.handle && !allocation.is_visible_to_host() {
+            if allocation.context != stream.context.handle {
                 lock(&allocation.notes).other_users.insert(stream.context.handle);
                 // Pooled memory is of no context, so another device's counts as its primary context's.
                 let owner = match allocation.context {
@@ -168,7 +168,8 @@ impl<'a> Queue<'a> {
                     }
                     context => Context::get(context),
                 };
-                let owner = owner.ok().filter(|_| stream.kind == StreamKind::Legacy);
+                let owner =
+                    owner.ok().filter(|_| stream.kind == StreamKind::Legacy && !allocation.is_visible_to_host());
                 others.extend(owner.as_ref().map(Stream::legacy_of));
             }
         }

@@ -87,11 +87,11 @@ pub(super) fn free_after_all_work(allocation: &Allocation) -> Result {
     Ok(())
 }
 
-/// Synchronizes each context that `allocation` is mapped in.
+/// Synchronizes the context of `allocation`, and the others that may be using it.
 pub(super) fn synchronize_users(allocation: &Allocation) -> Result {
     let is_user = |context: &Arc<Context>| {
         context.handle == allocation.context
-            || allocation.is_visible_to_host()
+            || allocation.is_visible_to_host() && context.device.ordinal != allocation.device
             || context.has_peer(allocation.context)
             || lock(&allocation.notes).other_users.contains(&context.handle)
     };
