@@ -26,8 +26,11 @@ export! {
 
 export! {
     before_init:
-    cuDriverGetVersion(version: Out<i32>) => version.set(13_000);
+    cuDriverGetVersion(version: Out<i32>) => version.set(DRIVER_VERSION);
 }
+
+/// CUDA 13.0.
+pub(crate) const DRIVER_VERSION: i32 = 13_000;
 
 pub(crate) struct Device {
     pub(crate) ordinal: usize,

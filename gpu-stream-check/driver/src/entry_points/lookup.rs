@@ -11,6 +11,7 @@ use libloading::os::unix::Library;
 
 use crate::{
     abi::{In, Out, Result, Status, export, require},
+    device::DRIVER_VERSION,
     report::Loaded,
 };
 
@@ -22,7 +23,6 @@ export! {
         get(&name, &function, version, flags).map(|found| outcome.set_if_wanted(found));
 }
 
-const DRIVER_VERSION: i32 = 13_000;
 const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
 /// The release that brought each thread a stream.

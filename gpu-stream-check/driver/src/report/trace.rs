@@ -28,7 +28,7 @@ pub(crate) fn trace(operation: &Operation, ran: Range<Instant>, after: &[Arc<Ope
 }
 
 fn without_article(name: &str) -> &str {
-    name.trim_start_matches("a ").trim_start_matches("an ")
+    ["a ", "an ", "the "].iter().find_map(|article| name.strip_prefix(article)).unwrap_or(name)
 }
 
 fn track(operation: &Operation) -> Track {

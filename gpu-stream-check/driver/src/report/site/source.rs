@@ -17,9 +17,9 @@ const WRAPPER_CRATES: [&str; 6] =
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     OwnLine,
+    OwnCode,
     DependencyLine,
     WrapperLine,
-    OwnCode,
     WrapperCode,
     Runtime,
 }
