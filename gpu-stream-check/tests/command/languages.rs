@@ -51,11 +51,12 @@ fn a_c_program_gets_its_lines_and_is_quiet_once_fixed() {
 
 #[test]
 fn without_debug_info_a_site_is_a_function_or_an_offset() {
-    run(tool(&[]).arg("./fills").current_dir(&built(&[])))
+    let (named, stripped) = (built(&[]), built(&["-s"]));
+    run(tool(&[]).arg("./fills").current_dir(&named))
         .exits_with(86)
         .says("at fill (fills+0x")
         .says("from main (fills+0x");
-    run(tool(&[]).arg("./fills").current_dir(&built(&["-s"]))).exits_with(86).says("at fills+0x");
+    run(tool(&[]).arg("./fills").current_dir(&stripped)).exits_with(86).says("at fills+0x");
 }
 
 #[test]
@@ -71,7 +72,8 @@ fn a_python_program_gets_its_lines() {
 fn a_finding_of_several_silenced_processes_comes_once_on_a_line_of_its_own() {
     let script = r#"printf unfinished >&2
         for _ in 1 2 3; do env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" ./fills 2>/dev/null & done; wait; exit 3"#;
-    let ended = run(shell(&[], script).current_dir(&built(&["-g"])));
+    let folder = built(&["-g"]);
+    let ended = run(shell(&[], script).current_dir(&folder));
     assert_eq!(ended.exits_with(86).headings(), ["unfinished", "race:", "gpu-stream-check:"]);
 }
 

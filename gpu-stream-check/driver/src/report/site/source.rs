@@ -40,12 +40,17 @@ pub fn lines(return_addresses: &[usize]) -> Vec<String> {
             continue;
         }
         let (object, base) = object.map_or_else(Default::default, |object| (object.file_name(), object.base));
+        // Their debug info can be large, and is not wanted.
+        if RUNTIME_OBJECTS.iter().any(|name| object.starts_with(name)) || python::is_part_of_it(&object) {
+            ranked.push((Rank::Runtime, Call::default().describe(&object, address - base)));
+            continue;
+        }
         for call in calls_at(address) {
             // Rust's own mark of where a program or a thread begins.
             if call.function.as_ref().is_some_and(|name| name.contains("__rust_begin_short_backtrace")) {
                 break 'stack;
             }
-            ranked.push((call.rank(&object), call.describe(&object, address - base)));
+            ranked.push((call.rank(), call.describe(&object, address - base)));
         }
     }
     let best = ranked.iter().map(|&(rank, _)| rank).min();
@@ -68,10 +73,7 @@ fn calls_at(return_address: usize) -> Vec<Call> {
 }
 
 impl Call {
-    fn rank(&self, object: &str) -> Rank {
-        if RUNTIME_OBJECTS.iter().any(|name| object.starts_with(name)) || python::is_part_of_it(object) {
-            return Rank::Runtime;
-        }
+    fn rank(&self) -> Rank {
         let function = self.function.as_deref().unwrap_or_default();
         let crate_name = function.trim_start_matches('<').split_once("::").unwrap_or_default().0;
         match &self.source {
