@@ -142,3 +142,53 @@ impl Schedule {
         index
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::graph::{store::EdgeData, task::Child};
+
+    /// Every node within a graph, at any depth, with those that it must follow. Only empty nodes are listed.
+    type Order = HashMap<Handle, BTreeSet<Handle>>;
+
+    fn random_graph(store: &mut Store, rng: &mut fastrand::Rng, depth: u32) -> (Handle, Order) {
+        let (graph, mut order) = (store.create(), Order::default());
+        // Each node, with the empty nodes that have run once it has.
+        let mut nodes: Vec<(Handle, BTreeSet<Handle>)> = Vec::new();
+        for _ in 0..rng.usize(..8) {
+            let after = Vec::from_iter(nodes.iter().filter(|_| rng.u8(..3) == 0));
+            let mut done = BTreeSet::from_iter(after.iter().flat_map(|(_, done)| done).copied());
+            let after = Vec::from_iter(after.iter().map(|(node, _)| (*node, EdgeData::default())));
+            let child = (depth > 0 && rng.u8(..4) == 0).then(|| random_graph(store, rng, depth - 1));
+            let task = child.as_ref().map_or(Task::Empty, |(graph, _)| Task::Child(Child { graph: *graph, is_moved: true }));
+            let node = store.add(graph, &after, task, CallSite::capture()).unwrap();
+            let within = child.map_or(Order::from_iter([(node, BTreeSet::new())]), |(_, order)| order);
+            order.extend(within.iter().map(|(node, before)| (*node, before | &done)));
+            done.extend(within.keys());
+            nodes.push((node, done));
+        }
+        (graph, order)
+    }
+
+    #[test]
+    fn lanes_have_the_order_of_the_graph_and_no_more() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let mut store = Store::default();
+            let (graph, expected) = random_graph(&mut store, &mut rng, 2);
+            let plan = Plan::of(&store, graph).unwrap();
+            let (mut found, mut done, mut last_on_lane) = (Order::default(), Vec::new(), HashMap::default());
+            for (index, slot) in plan.schedule().unwrap().slots.iter().enumerate() {
+                let after = slot.after.iter().copied().chain(last_on_lane.insert(slot.lane, index));
+                assert_eq!(slot.is_root, after.clone().count() == 0);
+                let before = after.fold(BTreeSet::new(), |before, slot| &before | &done[slot]);
+                let step = slot.step.map(|step| &plan.steps[step]).filter(|step| step.task.child().is_none());
+                found.extend(step.map(|step| (step.node, before.clone())));
+                done.push(before.into_iter().chain(step.map(|step| step.node)).collect());
+            }
+            assert_eq!(found, expected);
+        }
+    }
+}
