@@ -13,7 +13,7 @@ fn heap_bytes() -> usize {
     heap.uordblks + heap.hblkhd
 }
 
-fn assert_flat(mut round: impl FnMut(u64)) {
+pub fn assert_flat(mut round: impl FnMut(u64)) {
     let mut least_heap_in = |rounds: std::ops::Range<u64>| {
         let heap_after = |index: u64| {
             round(index);

@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod graphs;
 mod growth;
 mod kernels;
 mod memory;

@@ -49,7 +49,9 @@ impl Pending {
     /// All that it waits for has finished.
     pub(super) fn start(self) -> Started {
         let Self { operation, previous, after, host, fault } = self;
-        let mut clock = previous.as_ref().and_then(|previous| previous.clock()).cloned().unwrap_or_default();
+        // A copy of a wide clock is cheap, but to merge it with an older one is not, as on each lane of a wide graph.
+        let covering = after.iter().find(|other| previous.as_ref().is_none_or(|previous| other.follows(previous)));
+        let mut clock = covering.or(previous.as_ref()).and_then(|first| first.clock()).cloned().unwrap_or_default();
         clock.join(&host);
         for other in &after {
             other.join_into(&mut clock);

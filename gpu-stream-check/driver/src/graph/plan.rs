@@ -44,6 +44,7 @@ pub(super) struct Slot {
 }
 
 /// Slots share a lane only where the graph orders them, so a launch has the graph's order and no more.
+#[derive(Default)]
 pub(super) struct Schedule {
     pub(super) slots: Vec<Slot>,
     /// Each lane's last slot.
@@ -110,10 +111,10 @@ impl Plan {
         // Findings call the one of two nodes the earlier that was added first.
         let mut ready = BinaryHeap::from_iter((0..waiting.len()).filter(|vertex| waiting[*vertex] == 0).map(Reverse));
         let mut slot_of = vec![0; waiting.len()];
-        let mut schedule = Schedule { slots: Vec::new(), lane_ends: Vec::new() };
+        let mut lanes = Lanes::default();
         while let Some(Reverse(vertex)) = ready.pop() {
             let after = predecessors[vertex].iter().map(|before| slot_of[*before]).collect();
-            slot_of[vertex] = schedule.push((vertex < self.steps.len()).then_some(vertex), after);
+            slot_of[vertex] = lanes.push((vertex < self.steps.len()).then_some(vertex), after);
             for &successor in &successors[vertex] {
                 waiting[successor] -= 1;
                 ready.extend((waiting[successor] == 0).then_some(Reverse(successor)));
@@ -123,22 +124,59 @@ impl Plan {
             .iter()
             .zip(waiting)
             .find(|(_, waiting)| *waiting > 0)
-            .map_or(Ok(schedule), |(step, _)| Err(step.node))
+            .map_or(Ok(lanes.schedule), |(step, _)| Err(step.node))
     }
 }
 
-impl Schedule {
-    fn push(&mut self, step: Option<usize>, mut after: SmallVec<[usize; 1]>) -> usize {
-        let (index, is_root) = (self.slots.len(), after.is_empty());
-        let lane = match after.iter().position(|slot| self.lane_ends[self.slots[*slot].lane] == *slot) {
-            Some(continued) => self.slots[after.swap_remove(continued)].lane,
-            None => {
-                self.lane_ends.push(index);
-                self.lane_ends.len() - 1
+/// A lane whose end another lane has waited for. What follows that wait may go on with it, which keeps clocks narrow.
+struct Joined {
+    end: usize,
+    by: usize,
+}
+
+/// Builds a schedule from slots that each come after those that they wait for.
+#[derive(Default)]
+struct Lanes {
+    schedule: Schedule,
+    /// For each lane, those that it has joined, the latest last.
+    joined: Vec<Vec<Joined>>,
+}
+
+impl Lanes {
+    fn lane_of(&self, slot: usize) -> usize {
+        self.schedule.slots[slot].lane
+    }
+
+    fn ends_lane(&self, slot: usize) -> bool {
+        self.schedule.lane_ends[self.lane_of(slot)] == slot
+    }
+
+    /// A lane that has only what `slot` follows.
+    fn take_joined(&mut self, slot: usize) -> Option<usize> {
+        let lane = self.lane_of(slot);
+        loop {
+            let Joined { end, .. } = self.joined[lane].pop_if(|joined| joined.by <= slot)?;
+            if self.ends_lane(end) {
+                return Some(self.lane_of(end));
             }
+        }
+    }
+
+    fn open(&mut self) -> usize {
+        self.schedule.lane_ends.push(0);
+        self.joined.push(Vec::new());
+        self.joined.len() - 1
+    }
+
+    fn push(&mut self, step: Option<usize>, mut after: SmallVec<[usize; 1]>) -> usize {
+        let (index, is_root) = (self.schedule.slots.len(), after.is_empty());
+        let lane = match after.iter().position(|slot| self.ends_lane(*slot)) {
+            Some(continued) => self.lane_of(after.swap_remove(continued)),
+            None => after.iter().find_map(|slot| self.take_joined(*slot)).unwrap_or_else(|| self.open()),
         };
-        self.lane_ends[lane] = index;
-        self.slots.push(Slot { step, lane, is_root, after });
+        self.joined[lane].extend(after.iter().map(|end| Joined { end: *end, by: index }));
+        self.schedule.lane_ends[lane] = index;
+        self.schedule.slots.push(Slot { step, lane, is_root, after });
         index
     }
 }
@@ -157,12 +195,13 @@ mod tests {
         let (graph, mut order) = (store.create(), Order::default());
         // Each node, with the empty nodes that have run once it has.
         let mut nodes: Vec<(Handle, BTreeSet<Handle>)> = Vec::new();
-        for _ in 0..rng.usize(..8) {
+        for _ in 0..rng.usize(..4 + 5 * depth as usize) {
             let after = Vec::from_iter(nodes.iter().filter(|_| rng.u8(..3) == 0));
             let mut done = BTreeSet::from_iter(after.iter().flat_map(|(_, done)| done).copied());
             let after = Vec::from_iter(after.iter().map(|(node, _)| (*node, EdgeData::default())));
             let child = (depth > 0 && rng.u8(..4) == 0).then(|| random_graph(store, rng, depth - 1));
-            let task = child.as_ref().map_or(Task::Empty, |(graph, _)| Task::Child(Child { graph: *graph, is_moved: true }));
+            let task =
+                child.as_ref().map_or(Task::Empty, |(graph, _)| Task::Child(Child { graph: *graph, is_moved: true }));
             let node = store.add(graph, &after, task, CallSite::capture()).unwrap();
             let within = child.map_or(Order::from_iter([(node, BTreeSet::new())]), |(_, order)| order);
             order.extend(within.iter().map(|(node, before)| (*node, before | &done)));
@@ -170,6 +209,19 @@ mod tests {
             nodes.push((node, done));
         }
         (graph, order)
+    }
+
+    #[test]
+    fn each_fork_goes_on_with_the_lanes_of_the_last() {
+        let mut store = Store::default();
+        let graph = store.create();
+        let mut add =
+            |after: &[_]| (store.add(graph, after, Task::Empty, CallSite::capture()).unwrap(), EdgeData::default());
+        (0..20).fold(Vec::new(), |branches, _| {
+            let join = add(&branches);
+            (0..5).map(|_| add(&[join])).collect()
+        });
+        assert_eq!(Plan::of(&store, graph).unwrap().schedule().unwrap().lane_ends.len(), 5);
     }
 
     #[test]
