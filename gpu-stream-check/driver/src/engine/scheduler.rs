@@ -12,7 +12,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpu_stream_core::backend::yield_briefly_until;
 use gpu_stream_cpu::tasks::TaskScheduler;
 
 use super::{Submitted, order::order, run::report_unless_raced};
@@ -38,6 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const LONG_WAIT: Duration = Duration::from_secs(20);
 /// How long an exit waits for kernels that run on and on.
 const EXIT_TIME: Duration = Duration::from_secs(10);
+const SPIN: Duration = Duration::from_micros(20);
 const RUNNER_STACK_BYTES: usize = 8 << 20;
 
 struct State {
@@ -100,6 +100,18 @@ fn start_runner(number: u64) {
 
 fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
     condition.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0
+}
+
+/// Spares short work a sleep and a wake-up. It does not yield, which on a busy machine costs a whole time slice.
+fn spin_briefly_until(is_over: impl Fn() -> bool) -> bool {
+    let since = Instant::now();
+    while !is_over() {
+        if since.elapsed() > SPIN {
+            return false;
+        }
+        std::hint::spin_loop();
+    }
+    true
 }
 
 extern "C" fn at_exit() {
@@ -194,7 +206,7 @@ impl Scheduler {
         let most = if order().watchers.is_empty() { until_overdue } else { until_overdue.min(WATCH_INTERVAL) };
         let is_requested = || self.requests.load(SeqCst) != request;
         if quiet < WATCH_INTERVAL {
-            yield_briefly_until(|| is_requested().then_some(()));
+            spin_briefly_until(is_requested);
         }
         let state = lock(&self.state);
         if is_requested() { state } else { wait(&self.for_runner, state, most) }
@@ -230,7 +242,7 @@ impl Scheduler {
             let mut state = lock(&self.state);
             state.idle = LONGEST_IDLE;
             self.want(state, submitted);
-            if yield_briefly_until(|| is_over().then_some(())).is_none() {
+            if !spin_briefly_until(is_over) {
                 let mut state = lock(&self.state);
                 state.waiting_hosts += 1;
                 let waited = self.for_hosts.wait_while(state, |_| !is_over());
