@@ -57,6 +57,8 @@ pub struct Variable<'a> {
     pub addresses: Range<u64>,
     /// Whether it is `.const`.
     pub is_constant: bool,
+    /// Whether the host may use it too.
+    pub is_managed: bool,
 }
 
 impl Module {
@@ -67,6 +69,7 @@ impl Module {
             name: &self.0.outline.variables[variable.index].name,
             addresses: variable.addresses.clone(),
             is_constant: variable.is_constant,
+            is_managed: self.0.outline.variables[variable.index].declared.is_managed,
         })
     }
 }

@@ -8,6 +8,7 @@ pub const TESTS: &[Test] = tests![
     bad_images_get_a_code_and_a_log,
     functions_and_variables_are_found_by_name,
     variables_are_device_memory_of_each_load,
+    a_managed_variable_is_the_hosts_too,
     functions_have_attributes,
     libraries_have_a_module_in_each_context,
     handles_end_with_their_module_or_context.on_stand_in_only(),
@@ -49,6 +50,15 @@ unsafe fn load_with_log(text: &str, room: usize) -> (CUresult, String, usize) {
     let result =
         cuModuleLoadDataEx(&mut null_mut(), text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr());
     (result, CStr::from_bytes_until_nul(&log).unwrap().to_string_lossy().into_owned(), values[1] as usize)
+}
+
+unsafe fn a_managed_variable_is_the_hosts_too() {
+    context();
+    let text = CString::new(format!("{HEADER}.visible .global .attribute(.managed) .align 4 .u32 count = 7;")).unwrap();
+    let count = variable(get!(|module| cuModuleLoadData(module, text.as_ptr().cast())), c"count");
+    let is_managed = CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED;
+    expect_eq!(get!(|answer: u32| cuPointerGetAttribute(answer.cast(), is_managed, count)), 1);
+    expect_eq!(*(count as *const u32), 7);
 }
 
 unsafe fn bad_images_get_a_code_and_a_log() {

@@ -78,7 +78,7 @@ fn a_missing_edge_is_a_race_on_every_seed_and_names_the_node_and_the_launch() {
     };
     for seed in ["1", "2", "3"] {
         let run = check_with(&["--seed", seed], || store_and_load(false));
-        run.finds(&["race"]).says("make kernel \"load\" depend on a fill in their graph");
+        run.finds(&["race"]).says("make kernel \"load\" depend on the fill in their graph");
         let fill = &run.findings()[0]["operations"][0];
         assert_eq!(fill["stream"], "stream 1");
         assert!(fill["at"].as_str().unwrap().starts_with(&line("// The fill.")), "{fill}");

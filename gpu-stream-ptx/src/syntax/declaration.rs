@@ -32,6 +32,7 @@ impl StateSpace {
 pub(crate) struct Declaration<'a> {
     pub(crate) space: StateSpace,
     pub(crate) is_extern: bool,
+    pub(crate) is_managed: bool,
     pub(crate) r#type: Type,
     /// The `n` of `.vn`, or one.
     pub(crate) vector: u32,
@@ -51,8 +52,32 @@ pub(crate) struct Declaration<'a> {
 impl Declaration<'_> {
     /// One that borrows nothing.
     pub(super) fn without_name(self) -> Declaration<'static> {
-        let Self { space, is_extern, r#type, vector, alignment, count, dimensions, position, initialiser, .. } = self;
-        Declaration { space, is_extern, r#type, vector, alignment, name: "", count, dimensions, position, initialiser }
+        let Self {
+            space,
+            is_extern,
+            is_managed,
+            r#type,
+            vector,
+            alignment,
+            count,
+            dimensions,
+            position,
+            initialiser,
+            ..
+        } = self;
+        Declaration {
+            space,
+            is_extern,
+            is_managed,
+            r#type,
+            vector,
+            alignment,
+            name: "",
+            count,
+            dimensions,
+            position,
+            initialiser,
+        }
     }
 
     pub(crate) fn element_bytes(&self) -> u64 {
@@ -85,16 +110,18 @@ impl<'a> Parser<'a> {
         Ok(is_extern)
     }
 
-    /// Passes over `.attribute(...)`, if that is next.
-    pub(super) fn skip_attribute(&mut self) -> Result<()> {
+    /// Passes over `.attribute(...)`, if that is next. Says whether it has `.managed`.
+    pub(super) fn skip_attribute(&mut self) -> Result<bool> {
+        let mut is_managed = false;
         if self.eat(Token::Directive("attribute"))? {
             self.expect_mark(b'(')?;
             self.list(b')', |parser| {
+                is_managed |= parser.token == Token::Directive("managed");
                 parser.advance()?;
                 if parser.eat_mark(b'(')? { parser.skip_past(b')') } else { Ok(()) }
             })?;
         }
-        Ok(())
+        Ok(is_managed)
     }
 
     /// All that stands before the name.
@@ -103,7 +130,7 @@ impl<'a> Parser<'a> {
         let space = space.ok_or_else(|| self.expected("a declaration"))?;
         let (mut r#type, mut vector, mut alignment, mut is_pointer) = (None, 1, None, false);
         self.advance()?;
-        self.skip_attribute()?;
+        let mut is_managed = self.skip_attribute()?;
         while let Token::Directive(name) = self.token {
             let before = *self;
             self.advance()?;
@@ -116,7 +143,7 @@ impl<'a> Parser<'a> {
                 _ if is_pointer && StateSpace::named(name).is_some() => {}
                 _ => r#type = Some(Type::named(name).ok_or_else(|| before.expected("a type"))?),
             }
-            self.skip_attribute()?;
+            is_managed |= self.skip_attribute()?;
         }
         let r#type = r#type.ok_or_else(|| self.expected("a type"))?;
         let alignment = alignment.unwrap_or(r#type.bytes * vector);
@@ -124,7 +151,19 @@ impl<'a> Parser<'a> {
             return Err(self.error(format!("the alignment {alignment} is no power of two")));
         }
         let (name, count, dimensions, position, initialiser) = ("", None, Vec::new(), self.position, None);
-        Ok(Declaration { space, is_extern, r#type, vector, alignment, name, count, dimensions, position, initialiser })
+        Ok(Declaration {
+            space,
+            is_extern,
+            is_managed,
+            r#type,
+            vector,
+            alignment,
+            name,
+            count,
+            dimensions,
+            position,
+            initialiser,
+        })
     }
 
     fn declarator(&mut self, mut declared: Declaration<'a>) -> Result<Declaration<'a>> {

@@ -48,6 +48,11 @@ pub(crate) enum OperationName {
 }
 
 impl OperationName {
+    pub(crate) fn with_definite_article(&self) -> String {
+        let name = self.to_string();
+        name.strip_prefix("a ").map_or(name.clone(), |noun| format!("the {noun}"))
+    }
+
     pub(crate) fn kernel(&self) -> Option<&str> {
         if let Self::Kernel(name) = self { Some(name) } else { None }
     }

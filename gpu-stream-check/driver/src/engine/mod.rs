@@ -16,6 +16,6 @@ pub(crate) use memory_wait::{Comparison, MemoryWait, MemoryWord};
 #[cfg(test)]
 pub(crate) use operation::TestStream;
 pub(crate) use operation::{Operation, StreamLabel};
-pub(crate) use run::{Run, Supervisor};
+pub(crate) use run::Run;
 pub(crate) use scheduler::{has_shut_down, start};
 pub(crate) use timeline::{Submitted, Timeline};

@@ -59,7 +59,8 @@ pub(crate) struct Module {
 impl Module {
     pub(super) fn new(context: Arc<Context>, code: Code, library: Option<Arc<Library>>) -> Arc<Self> {
         let variables = code.ptx.variables().filter(|variable| !variable.addresses.is_empty()).map(|variable| {
-            let kind = MemoryKind::Variable { name: variable.name.to_owned(), is_constant: variable.is_constant };
+            let (name, is_constant, is_managed) = (variable.name.to_owned(), variable.is_constant, variable.is_managed);
+            let kind = MemoryKind::Variable { name, is_constant, is_managed };
             let owners = (context.device.ordinal, context.handle);
             // SAFETY: a variable's memory lives as long as a clone of its module.
             table::insert(unsafe { Allocation::lent(kind, variable.addresses, owners, code.ptx.clone()) })

@@ -97,7 +97,7 @@ impl Pages {
     fn with(address: u64, bytes: u64) -> Result<Self> {
         Context::current()?;
         let allocation = live(address)?;
-        require(allocation.kind == MemoryKind::Managed && (1..=allocation.addresses.end - address).contains(&bytes))?;
+        require(allocation.is_managed() && (1..=allocation.addresses.end - address).contains(&bytes))?;
         Ok(Self { allocation, numbers: address / PAGE_BYTES..(address + bytes).div_ceil(PAGE_BYTES) })
     }
 
@@ -141,7 +141,7 @@ fn prefetch(address: u64, bytes: u64, location: Location, stream: Handle) -> Res
 /// Where the host and the devices may use managed memory at once, as here, this restricts nothing.
 fn attach(stream: &Stream, address: u64, bytes: u64, flags: u32) -> Result {
     let allocation = live_starting_at(address)?;
-    require(allocation.kind == MemoryKind::Managed && (bytes == 0 || bytes == allocation.len()))?;
+    require(allocation.is_managed() && (bytes == 0 || bytes == allocation.len()))?;
     require(
         matches!(flags, ATTACH_GLOBAL | ATTACH_HOST) || flags == ATTACH_SINGLE && stream.kind != StreamKind::Legacy,
     )?;

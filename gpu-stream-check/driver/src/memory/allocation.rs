@@ -50,6 +50,7 @@ pub(crate) enum MemoryKind {
     Variable {
         name: String,
         is_constant: bool,
+        is_managed: bool,
     },
 }
 
@@ -185,7 +186,11 @@ impl Allocation {
     }
 
     pub(crate) fn is_visible_to_host(&self) -> bool {
-        matches!(self.kind, MemoryKind::Managed | MemoryKind::Pinned { .. } | MemoryKind::Registered { .. })
+        self.is_managed() || matches!(self.kind, MemoryKind::Pinned { .. } | MemoryKind::Registered { .. })
+    }
+
+    pub(crate) fn is_managed(&self) -> bool {
+        matches!(self.kind, MemoryKind::Managed | MemoryKind::Variable { is_managed: true, .. })
     }
 
     /// Notes a call that frees it, now or in stream order. A second one is refused.

@@ -69,7 +69,7 @@ fn of_allocation(allocation: &Allocation, id: u32, address: u64) -> Result<Optio
         (P2P_TOKENS, _) => return Err(report::unsupported("CU_POINTER_ATTRIBUTE_P2P_TOKENS")),
         (SYNC_MEMOPS, _) => Narrow(lock(&allocation.notes).syncs_operations.into()),
         (BUFFER_ID | MEMORY_BLOCK_ID, _) => Wide(allocation.number),
-        (IS_MANAGED, kind) => Narrow((*kind == MemoryKind::Managed).into()),
+        (IS_MANAGED, _) => Narrow(allocation.is_managed().into()),
         (DEVICE_ORDINAL, _) => Narrow(allocation.device as u32),
         (RANGE_START | MAPPING_START, _) => Wide(allocation.addresses.start),
         (RANGE_SIZE | MAPPING_SIZE, _) => Wide(allocation.len()),

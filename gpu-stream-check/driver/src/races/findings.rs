@@ -115,7 +115,7 @@ fn details(allocation: &Allocation, overlap: &Overlap, operations: [Value; 2], f
 }
 
 fn fix_by_waiting(earlier: &Operation, later: &Operation) -> String {
-    let (first, second) = (&earlier.origin.name, &later.origin.name);
+    let [first, second] = [earlier, later].map(|operation| operation.origin.name.with_definite_article());
     if earlier.origin.graph_launch.is_some() && earlier.stream.name == later.stream.name {
         return format!(
             "make {second} depend on {first} in their graph; in a capture, record an event and wait for it"

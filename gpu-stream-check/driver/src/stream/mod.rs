@@ -199,11 +199,6 @@ impl Stream {
         self.tails().iter().try_for_each(Submitted::synchronize)
     }
 
-    /// Blocks in the same way, for a call that the manual does not promise to. It orders nothing.
-    pub(crate) fn block_until_idle(&self) -> Result {
-        self.tails().iter().try_for_each(Submitted::block)
-    }
-
     fn query(&self) -> Result {
         let tails = self.tails();
         match tails.iter().find(|tail| !tail.operation.is_done()) {
