@@ -22,12 +22,12 @@ pub type Lines = Vec<(u64, u64)>;
 /// The bytes of global memory that a launch has touched, with those of its module's variables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
-    /// By plain loads, but for the words of a vector that nothing reads.
+    /// By plain loads, but for the words of a vector that nothing reads, and for bytes that the launch also updates with
+    /// an atomic that is no sum: a compare-and-swap loop starts with a plain load.
     pub reads: Lines,
     /// By plain stores.
     pub writes: Lines,
-    /// By volatile, relaxed and acquiring loads; and by plain ones of bytes that the launch also updates with an atomic that
-    /// is no sum, as a compare-and-swap loop starts with one.
+    /// By volatile, relaxed and acquiring loads.
     pub strong_reads: Lines,
     /// By atomics, and by volatile, relaxed and releasing stores.
     pub strong_writes: Lines,

@@ -11,5 +11,6 @@ mod memory;
 mod order;
 mod order_support;
 mod random_programs;
+mod schedules;
 mod sites;
 mod unsupported;

@@ -18,11 +18,11 @@ use crate::{
 mod two_readers;
 
 /// Any three seeds in a row try each of the emulator's policies.
-fn on_each_policy(program: fn(), judge: impl Fn(&Run)) {
+pub fn on_each_policy(program: fn(), judge: impl Fn(&Run)) {
     ["0", "1", "2"].iter().for_each(|seed| judge(&check_with(&["--seed", seed], program)));
 }
 
-fn races(run: &Run) {
+pub fn races(run: &Run) {
     run.finds(&["race"]);
 }
 

@@ -106,7 +106,7 @@ fn unused_words_of_a_vector_and_the_load_before_a_swap_are_no_plain_reads() {
     assert_eq!(observe("", vector, [1, 40], true).offsets()[0], strided(40, 16, 12));
     let word = || vec![0, 1, 2, 3];
     let swap = observe("", "ld.u32 %r0, [%out]; atom.cas.b32 %r1, [%out], %r0, 1;", [1, 1], true);
-    assert_eq!(swap.offsets(), [vec![], vec![], word(), word()]);
+    assert_eq!(swap.offsets(), [vec![], vec![], vec![], word()]);
     let sum = observe("", "ld.u32 %r0, [%out]; red.add.u32 [%out], %r0;", [1, 1], true);
     assert_eq!(sum.offsets(), [word(), vec![], vec![], word()]);
 }

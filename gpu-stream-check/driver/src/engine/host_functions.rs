@@ -26,8 +26,7 @@ pub(super) fn call(function: HostFunction, started: Started, gate: CpuGate) {
         builder.spawn(|| jobs.into_iter().for_each(run)).expect("the system has a thread to spare");
         sender
     });
-    scheduler().note_host_function_started();
-    JOBS.send((function, started, gate)).expect("the thread never ends");
+    scheduler().start_host_function(|| JOBS.send((function, started, gate)).expect("the thread never ends"));
 }
 
 fn run((function, started, gate): Job) {

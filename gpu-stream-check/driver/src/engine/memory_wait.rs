@@ -83,7 +83,7 @@ pub(crate) struct MemoryWait {
 }
 
 impl MemoryWait {
-    fn is_satisfied(&self) -> bool {
+    pub(super) fn is_satisfied(&self) -> bool {
         // In the high bits, words of both sizes compare alike.
         let unused = 64 - 8 * self.word.size;
         let (found, wanted) = (self.word.load() << unused, self.value << unused);
@@ -143,10 +143,10 @@ impl Watchers {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, number: u64, wait: MemoryWait) {
+    pub(super) fn add(&mut self, number: u64, wait: MemoryWait, satisfied_by: Option<Clock>) {
         let allocation = &wait.word.allocation;
         let (_, waits) = self.0.entry(allocation.number).or_insert_with(|| (allocation.clone(), Waits::new()));
-        waits.insert(number, Watcher { wait, satisfied_by: None, parked: None });
+        waits.insert(number, Watcher { wait, satisfied_by, parked: None });
     }
 
     /// Gives `parked` back if its stream may go on.

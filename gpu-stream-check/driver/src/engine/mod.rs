@@ -1,6 +1,7 @@
 //! Operations, their order, and when they run. The README in this folder has the rules.
 
 mod command;
+mod doubtful;
 mod fault;
 mod host_functions;
 mod memory_wait;

@@ -39,7 +39,8 @@ pub(crate) struct Operation {
     /// Counts the submissions of the whole process.
     pub(crate) number: u64,
     frontier: Arc<Frontier>,
-    seq: u64,
+    /// The position of its end. The one before stands for its accesses alone, which others can follow while it runs.
+    end: u64,
     pub(super) finished: OnceLock<Finished>,
     /// The host has asked about it.
     pub(super) is_wanted: AtomicBool,
@@ -60,7 +61,7 @@ impl Operation {
         (frontier, seq): (Arc<Frontier>, u64),
     ) -> Self {
         let (is_wanted, is_done) = Default::default();
-        Self { origin, stream, number, frontier, seq, finished: OnceLock::new(), is_wanted, is_done }
+        Self { origin, stream, number, frontier, end: 2 * seq, finished: OnceLock::new(), is_wanted, is_done }
     }
 
     /// That of its timeline, so each lane of a graph has its own.
@@ -86,16 +87,19 @@ impl Operation {
 
     /// Whether all work that has yet to finish follows it. Clocks may forget it then.
     pub(crate) fn has_settled(&self) -> bool {
-        self.frontier.was_observed(self.seq)
+        self.frontier.was_observed(self.end)
     }
 
+    /// Whether `clock` has all that its own has.
     pub(super) fn is_covered_by(&self, clock: &Clock) -> bool {
-        clock.covers(self.frontier.id, self.seq) || self.has_settled()
+        clock.covers(self.frontier.id, self.end) || self.has_settled()
     }
 
-    /// Whether it has finished, and `other` happens before it or is it.
+    /// Whether it has finished, and the accesses of `other` happen before it or are its own.
     pub(crate) fn follows(&self, other: &Self) -> bool {
-        self.clock().is_some_and(|clock| other.is_covered_by(clock))
+        let accesses = other.end - 1;
+        self.clock()
+            .is_some_and(|clock| clock.covers(other.frontier.id, accesses) || other.frontier.was_observed(accesses))
     }
 
     /// Makes `clock` follow it, if it has finished.
@@ -106,7 +110,12 @@ impl Operation {
     }
 
     pub(super) fn tick(&self, clock: &mut Clock) {
-        clock.tick(&self.frontier, self.seq);
+        clock.tick(&self.frontier, self.end);
+    }
+
+    /// While it runs, when it may yet come to follow more than `clock` has.
+    pub(super) fn tick_accesses(&self, clock: &mut Clock) {
+        clock.tick(&self.frontier, self.end - 1);
     }
 }
 
@@ -120,7 +129,7 @@ impl TestStream {
     pub(crate) fn finish_next<'a>(&mut self, after: impl IntoIterator<Item = &'a Operation>) -> Arc<Operation> {
         let mut clock = self.0.as_ref().and_then(|last| last.clock()).cloned().unwrap_or_default();
         after.into_iter().for_each(|other| other.join_into(&mut clock));
-        let position = self.0.as_ref().map_or((new_frontier(), 1), |last| (last.frontier.clone(), last.seq + 1));
+        let position = self.0.as_ref().map_or((new_frontier(), 1), |last| (last.frontier.clone(), last.end / 2 + 1));
         let label = StreamLabel { name: String::new(), device: 0 };
         let operation = Operation::new(Origin::of(&super::Command::Marker), label.into(), 0, position);
         operation.tick(&mut clock);

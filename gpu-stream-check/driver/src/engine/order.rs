@@ -12,7 +12,7 @@ use super::{
     MemoryWait, MemoryWord, Operation,
     memory_wait::{Parked, Watchers},
 };
-use crate::{lock, memory::Allocation, races::Footprint, report::Finding};
+use crate::{lock, memory::Allocation, races::Footprint};
 
 /// A kernel that has signalled to the host, and the submissions that were made while it ran.
 struct Signal {
@@ -34,8 +34,6 @@ pub(super) struct Order {
     /// Kernels that other work runs beside, each with its clock so far.
     pub(super) overtaken: Vec<(u64, Clock)>,
     pub(super) watchers: Watchers,
-    /// Reads of unwritten memory, which a race that is found later may explain.
-    pub(super) doubtful: Vec<(Arc<Allocation>, Finding)>,
 }
 
 pub(super) fn order() -> MutexGuard<'static, Order> {
@@ -109,6 +107,12 @@ impl Order {
             clock.join(&self.host);
         }
         clock
+    }
+
+    /// Submission number `number` is `wait`, which may be satisfied already.
+    pub(super) fn watch(&mut self, number: u64, wait: &MemoryWait) {
+        let satisfied_by = wait.is_satisfied().then(|| self.writers_of(&wait.word));
+        self.watchers.add(number, wait.clone(), satisfied_by);
     }
 
     /// A stream has got to `wait`.

@@ -17,7 +17,7 @@ use gpu_stream_ptx::Progress;
 use smallvec::SmallVec;
 
 use super::{
-    ContextFault, Operation, Work,
+    ContextFault, Operation, Work, doubtful,
     operation::Finished,
     order::{Order, order},
     scheduler::scheduler,
@@ -31,8 +31,6 @@ use crate::{
 
 /// Other work starts beside a kernel that has run this long, as the kernel may be waiting for it.
 const LONGEST_TURN: Duration = Duration::from_millis(200);
-/// No more findings than this wait for a race to explain them.
-const MOST_DOUBTFUL: usize = 1024;
 
 /// An operation that has been submitted.
 pub(super) struct Pending {
@@ -50,17 +48,15 @@ impl Pending {
     pub(super) fn start(self) -> Started {
         let Self { operation, previous, after, host, fault } = self;
         // A copy of a wide clock is cheap, but to merge it with an older one is not, as on each lane of a wide graph.
-        let covering = after.iter().find(|other| previous.as_ref().is_none_or(|previous| other.follows(previous)));
-        let mut clock = covering.or(previous.as_ref()).and_then(|first| first.clock()).cloned().unwrap_or_default();
+        let covers_previous = |clock: &Clock| previous.as_ref().is_none_or(|previous| previous.is_covered_by(clock));
+        let covering = after.iter().filter_map(|other| other.clock()).find(|clock| covers_previous(clock));
+        let mut clock = covering.or_else(|| previous.as_ref()?.clock()).cloned().unwrap_or_default();
         clock.join(&host);
         for other in &after {
             other.join_into(&mut clock);
-            other
-                .finished
-                .get()
-                .and_then(|other| other.result.err())
-                .into_iter()
-                .for_each(|status| fault.raise(status));
+            if let Some(Finished { result: Err(status), .. }) = other.finished.get() {
+                fault.raise(*status);
+            }
         }
         Started { operation, clock, after, fault, at: Instant::now(), _host: host }
     }
@@ -83,9 +79,9 @@ impl Started {
         self.fault.check_work().is_err()
     }
 
-    pub(super) fn clock_with_itself(&self) -> Clock {
+    fn clock_so_far(&self) -> Clock {
         let mut clock = self.clock.clone();
-        self.operation.tick(&mut clock);
+        self.operation.tick_accesses(&mut clock);
         clock
     }
 
@@ -123,7 +119,7 @@ impl Started {
         let result = contain(|| work.run(&mut run));
         let result = result.unwrap_or_else(|panic| Err(report::internal_error(&self.operation.origin.name, panic)));
         let Run { supervisor: Supervisor { is_overtaken, has_spun, .. }, effects } = run;
-        let Effects { mut footprint, signals, has_fenced, doubtful, after_check } = effects;
+        let Effects { footprint, signals, tells_host, after_check } = effects;
 
         let mut order = order();
         if is_overtaken.into_inner() {
@@ -142,16 +138,9 @@ impl Started {
         footprint.check(&self.operation);
         after_check.into_iter().for_each(|action| action(&self.operation));
         order.review_watchers(|watched| footprint.has_written(|written| written.number == watched.number));
-        let signalling: &[_] =
-            if has_fenced { &[Access::Write, Access::Atomic, Access::Release] } else { &[Access::Release] };
+        let signalling: &[_] = if tells_host { &Access::WRITES } else { &[Access::Release] };
         if footprint.has(signalling, |memory| memory.is_visible_to_host()) {
             order.signal_to_host(&self.operation, submissions);
-        }
-        for (allocation, finding) in doubtful {
-            match order.doubtful.len() {
-                ..MOST_DOUBTFUL => order.doubtful.push((allocation, finding)),
-                _ => report_unless_raced(&allocation, finding),
-            }
         }
         drop(order);
         // After the findings, as the program may end as soon as it learns of the fault.
@@ -163,20 +152,14 @@ impl Started {
     }
 }
 
-pub(super) fn report_unless_raced(allocation: &Allocation, finding: Finding) {
-    if !allocation.has_raced() {
-        report::finding(finding);
-    }
-}
-
 type AfterCheck = Box<dyn FnOnce(&Arc<Operation>)>;
 
 #[derive(Default)]
 struct Effects {
     footprint: Footprint,
     signals: bool,
-    has_fenced: bool,
-    doubtful: Vec<(Arc<Allocation>, Finding)>,
+    /// The host may take any of its writes for a flag.
+    tells_host: bool,
     after_check: Option<AfterCheck>,
 }
 
@@ -197,14 +180,14 @@ impl<'a> Run<'a> {
         self.effects.footprint.add(allocation, access, bytes.into());
     }
 
-    /// A copy or a fill has written one word, which may be a flag that a kernel polls.
+    /// A copy or a fill has written one word, which may be a flag that a kernel or the host polls.
     pub(crate) fn note_flag_write(&mut self) {
-        self.effects.signals = true;
+        (self.effects.signals, self.effects.tells_host) = (true, true);
     }
 
     /// A kernel has run a fence, so the host may take any of its writes for a flag.
     pub(crate) fn note_fence(&mut self) {
-        self.effects.has_fenced = true;
+        self.effects.tells_host = true;
     }
 
     /// A stream-ordered allocation. Each use must follow it.
@@ -219,8 +202,8 @@ impl<'a> Run<'a> {
     }
 
     /// Reports a read of unwritten bytes, unless the work that is pending turns out to race on `allocation`.
-    pub(crate) fn report_uninitialised(&mut self, allocation: &Arc<Allocation>, finding: Finding) {
-        self.effects.doubtful.push((allocation.clone(), finding));
+    pub(crate) fn report_uninitialised(&self, allocation: &Arc<Allocation>, finding: Finding) {
+        doubtful::hold(allocation, finding);
     }
 }
 
@@ -245,7 +228,7 @@ impl Supervisor<'_> {
                 scheduler().note_progress();
             }
         } else if (is_stuck || self.started.at.elapsed() > LONGEST_TURN) && !self.is_overtaken.swap(true, Relaxed) {
-            order().overtaken.push((self.started.operation.number, self.started.clock_with_itself()));
+            order().overtaken.push((self.started.operation.number, self.started.clock_so_far()));
             scheduler().run_others_beside();
         }
         let is_deadlocked =

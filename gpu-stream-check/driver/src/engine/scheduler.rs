@@ -14,7 +14,7 @@ use std::{
 
 use gpu_stream_cpu::tasks::TaskScheduler;
 
-use super::{Submitted, order::order, run::report_unless_raced};
+use super::{Submitted, doubtful, order::order};
 use crate::{
     abi::is_forked,
     lock,
@@ -35,8 +35,8 @@ const QUERY_TIME: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A wait for the host is never a finding, but after this long the user is told why nothing happens.
 const LONG_WAIT: Duration = Duration::from_secs(20);
-/// How long an exit waits for kernels that run on and on.
-const EXIT_TIME: Duration = Duration::from_secs(10);
+/// How long an exit or a doubtful finding waits for kernels that run on and on.
+const FINISH_TIME: Duration = Duration::from_secs(10);
 const SPIN: Duration = Duration::from_micros(20);
 const RUNNER_STACK_BYTES: usize = 8 << 20;
 
@@ -50,21 +50,28 @@ struct State {
     /// A runner that sees another number here ends.
     runner: u64,
     idle: Duration,
-    last_submission: Instant,
+    /// The last submission, or the end of what the host last waited for.
+    idle_since: Instant,
     last_ran_all: Instant,
     last_progress: Instant,
     last_query: Instant,
     waiting_hosts: usize,
     host_functions: usize,
+    /// Former runners, each in a kernel that was overtaken.
+    overtaken: usize,
 }
 
 impl State {
     fn quiet_for(&self) -> Duration {
-        self.last_progress.max(self.last_submission).elapsed()
+        self.last_progress.max(self.idle_since).elapsed()
+    }
+
+    fn has_work_beside_runner(&self) -> bool {
+        self.overtaken > 0 || self.host_functions > 0
     }
 
     fn is_work_overdue(&self) -> bool {
-        self.last_submission.elapsed() >= self.idle || self.last_ran_all.elapsed() >= LONGEST_DELAY
+        self.idle_since.elapsed() >= self.idle || self.last_ran_all.elapsed() >= LONGEST_DELAY
     }
 }
 
@@ -117,7 +124,9 @@ fn spin_briefly_until(is_over: impl Fn() -> bool) -> bool {
 extern "C" fn at_exit() {
     if !is_forked() {
         HAS_SHUT_DOWN.store(true, SeqCst);
-        scheduler().finish_work();
+        if !scheduler().finish_work() {
+            report::notice("a kernel was still running when the program ended, so it was not checked");
+        }
         crate::kernel::flush_output();
     }
 }
@@ -134,12 +143,13 @@ impl Scheduler {
             served: 0,
             runner: 0,
             idle: LONGEST_IDLE,
-            last_submission: now,
+            idle_since: now,
             last_ran_all: now,
             last_progress: now,
             last_query: now,
             waiting_hosts: 0,
             host_functions: 0,
+            overtaken: 0,
         };
         Self {
             emulator: TaskScheduler::new(settings().seed.unwrap_or(0)),
@@ -155,7 +165,9 @@ impl Scheduler {
         let (mut reviewed, mut has_warned) = (u64::MAX, false);
         let mut state = lock(&self.state);
         while state.runner == number {
-            while state.wanted.pop_if(|wanted| wanted.operation.is_done()).is_some() {}
+            while state.wanted.pop_if(|wanted| wanted.operation.is_done()).is_some() {
+                state.idle_since = Instant::now();
+            }
             let (request, wanted) = (self.requests.load(SeqCst), state.wanted.last().cloned());
             let is_asked = wanted.is_some() || state.runs_all;
             if !is_asked && !state.is_work_overdue() {
@@ -165,6 +177,7 @@ impl Scheduler {
                 continue;
             }
             state.runs_all |= !is_asked;
+            let is_alone = !state.has_work_beside_runner();
             drop(state);
             // The host may have written memory that the wanted stream waits for.
             if std::mem::replace(&mut reviewed, request) != request {
@@ -172,9 +185,8 @@ impl Scheduler {
             }
             let has_run =
                 self.emulator.step(wanted.as_ref().map(Submitted::point)) || order().review_watchers(|_| true);
-            if !has_run {
-                let doubtful = std::mem::take(&mut order().doubtful);
-                doubtful.into_iter().for_each(|(allocation, finding)| report_unless_raced(&allocation, finding));
+            if !has_run && is_alone {
+                doubtful::report();
             }
             state = lock(&self.state);
             if has_run {
@@ -196,11 +208,12 @@ impl Scheduler {
             }
         }
         // Its kernel was overtaken, and other work may have waited for that.
+        state.overtaken -= 1;
         self.request(state);
     }
 
     fn sleep<'a>(&'a self, state: MutexGuard<'a, State>, request: u64) -> MutexGuard<'a, State> {
-        let quiet = state.last_submission.elapsed();
+        let quiet = state.idle_since.elapsed();
         let until_overdue = state.idle.checked_sub(quiet).unwrap_or((quiet / 2).min(LONGEST_IDLE));
         drop(state);
         let most = if order().watchers.is_empty() { until_overdue } else { until_overdue.min(WATCH_INTERVAL) };
@@ -228,6 +241,18 @@ impl Scheduler {
 
     pub(super) fn hasten(&self, submitted: &Submitted) {
         self.want(lock(&self.state), submitted);
+        self.take_turns();
+    }
+
+    /// With a seed the host waits until the runner rests, or timing would decide which streams a step picks from.
+    fn take_turns(&self) {
+        if settings().seed.is_some() {
+            self.wait_until_served(self.requests.load(SeqCst));
+        }
+    }
+
+    fn wait_until_served(&self, request: u64) {
+        drop(self.for_hosts.wait_while(lock(&self.state), |state| state.served < request));
     }
 
     pub(super) fn wake_hosts(&self) {
@@ -248,8 +273,12 @@ impl Scheduler {
                 let waited = self.for_hosts.wait_while(state, |_| !is_over());
                 waited.unwrap_or_else(PoisonError::into_inner).waiting_hosts -= 1;
             }
+            self.take_turns();
         }
-        self.report_doubtful();
+        // Before the host goes on, and perhaps aborts on the junk that it has read.
+        if doubtful::is_any_held() {
+            self.finish_work();
+        }
     }
 
     /// The host has found `submitted` pending. It runs now, so that a loop of queries ends.
@@ -264,33 +293,32 @@ impl Scheduler {
         let request = self.want(state, submitted);
         let is_running = |state: &mut State| !submitted.operation.is_done() && state.served < request;
         drop(self.for_hosts.wait_timeout_while(lock(&self.state), QUERY_TIME, is_running));
+        self.take_turns();
     }
 
     /// Runs all that is ready, and returns once nothing is. Overtaken kernels and host functions may still be running.
     pub(super) fn run_all(&self) {
         let mut state = lock(&self.state);
         state.runs_all = true;
-        let request = self.request(state);
-        drop(self.for_hosts.wait_while(lock(&self.state), |state| state.served < request));
-    }
-
-    /// Before the host goes on, and perhaps aborts on the junk that it has read.
-    pub(super) fn report_doubtful(&self) {
-        if !order().doubtful.is_empty() {
-            self.run_all();
-        }
+        self.wait_until_served(self.request(state));
     }
 
     pub(super) fn note_submission(&self) {
-        lock(&self.state).last_submission = Instant::now();
+        lock(&self.state).idle_since = Instant::now();
     }
 
     pub(super) fn note_progress(&self) {
         lock(&self.state).last_progress = Instant::now();
     }
 
-    pub(super) fn note_host_function_started(&self) {
-        lock(&self.state).host_functions += 1;
+    /// With a seed the runner waits for the function that `start` hands over, unless that blocks or is behind one that does.
+    pub(super) fn start_host_function(&self, start: impl FnOnce()) {
+        let mut state = lock(&self.state);
+        state.host_functions += 1;
+        start();
+        if settings().seed.is_some() && state.host_functions == 1 {
+            drop(self.for_runner.wait_timeout_while(state, LONGEST_IDLE, |state| state.host_functions > 0));
+        }
     }
 
     pub(super) fn note_host_function_ended(&self) {
@@ -303,6 +331,7 @@ impl Scheduler {
     pub(super) fn run_others_beside(&self) {
         let mut state = lock(&self.state);
         (state.runner, state.last_progress) = (state.runner + 1, Instant::now());
+        state.overtaken += 1;
         start_runner(state.runner);
     }
 
@@ -314,21 +343,22 @@ impl Scheduler {
             && state.quiet_for() > PATIENCE
     }
 
-    /// Runs what the program has never waited for, so that it is checked. Work that waits for the host is left.
-    fn finish_work(&self) {
+    /// Runs all work but that which waits for the host, so that it is checked. Says whether there was time for that.
+    fn finish_work(&self) -> bool {
         let since = Instant::now();
-        loop {
+        let has_finished = loop {
             self.run_all();
-            let has_overtaken = !order().overtaken.is_empty();
             let state = lock(&self.state);
-            let is_busy = has_overtaken || state.host_functions > 0 || state.served < self.requests.load(SeqCst);
+            let is_busy = state.has_work_beside_runner() || state.served < self.requests.load(SeqCst);
             if !is_busy || state.last_progress.max(since).elapsed() > 10 * LONGEST_IDLE {
-                return;
+                break true;
             }
             drop(wait(&self.for_hosts, state, WATCH_INTERVAL));
-            if since.elapsed() > EXIT_TIME {
-                return report::notice("a kernel was still running when the program ended, so it was not checked");
+            if since.elapsed() > FINISH_TIME {
+                break false;
             }
-        }
+        };
+        doubtful::report();
+        has_finished
     }
 }

@@ -47,7 +47,7 @@ impl Submitted {
         self.fault.check().map(|()| false)
     }
 
-    /// Lets it run now, and does not wait for it.
+    /// Lets it run now, and does not wait for what holds it up.
     pub(crate) fn hasten(&self) {
         scheduler().hasten(self);
     }
@@ -115,7 +115,7 @@ impl Timeline {
         let (number, host) = (state.submissions, state.host().clone());
         state.submissions += 1;
         if let Command::Wait(wait) = &command {
-            state.watchers.add(number, wait.clone());
+            state.watch(number, wait);
         }
         drop(state);
         tail.seq += 1;

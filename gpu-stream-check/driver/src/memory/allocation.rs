@@ -6,7 +6,7 @@ use std::{
     fmt,
     ops::Range,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
@@ -105,6 +105,8 @@ pub(crate) struct Allocation {
     is_free_requested: AtomicBool,
     freed: Mutex<Option<Free>>,
     has_raced: AtomicBool,
+    /// The last source of a copy to it that may have had unwritten bytes.
+    pub(super) copied_from: Mutex<Weak<Self>>,
     storage: Storage,
 }
 
@@ -157,6 +159,7 @@ impl Allocation {
             is_free_requested: AtomicBool::new(false),
             freed: Mutex::default(),
             has_raced: AtomicBool::new(false),
+            copied_from: Mutex::default(),
             storage,
         }
     }
@@ -244,7 +247,8 @@ impl Allocation {
 
     /// Whether a race or a use after free may explain a read of bytes that were never written.
     pub(crate) fn has_raced(&self) -> bool {
-        self.has_raced.load(Relaxed)
+        let source = lock(&self.copied_from).upgrade();
+        self.has_raced.load(Relaxed) || source.is_some_and(|source| source.has_raced.load(Relaxed))
     }
 }
 

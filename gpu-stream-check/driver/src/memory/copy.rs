@@ -6,6 +6,7 @@ use super::region::{Extent, Region, pointer};
 use crate::{
     abi::{Handle, Result, Status, require},
     engine::{OperationName, Run, Work},
+    lock,
     races::Access,
     report,
 };
@@ -105,6 +106,9 @@ impl MemoryCopy {
         let Some(target) = self.target.allocation.as_ref().and_then(|it| it.written.as_ref()) else { return };
         // Junk that a race or a use after free explains is not worth a second finding.
         let source = self.source.allocation.as_ref().filter(|it| !it.has_raced() && it.freed().is_none());
+        if let Some((target, source)) = self.target.allocation.as_ref().zip(source.filter(|it| it.written.is_some())) {
+            *lock(&target.copied_from) = Arc::downgrade(source);
+        }
         for (to, from) in self.target.rows_with(&self.source) {
             match source.and_then(|it| it.written.as_ref()) {
                 Some(source) => target.copy(to.start, source, from.start, to.end - to.start),

@@ -77,22 +77,6 @@ impl ByteSet {
     pub(super) fn lines(&self) -> &[Lines] {
         &self.0
     }
-
-    pub(super) fn without(&self, other: &Self) -> Self {
-        let (mut rest, mut others) = (Self::default(), other.lines());
-        for Lines { numbers, mask } in self.lines() {
-            let mut next = numbers.start;
-            others = &others[others.partition_point(|other| other.numbers.end <= next)..];
-            for other in others.iter().take_while(|other| other.numbers.start < numbers.end) {
-                let (start, end) = (other.numbers.start.max(next), other.numbers.end.min(numbers.end));
-                rest.push(next..start, *mask);
-                rest.push(start..end, mask & !other.mask);
-                next = end;
-            }
-            rest.push(next..numbers.end, *mask);
-        }
-        rest
-    }
 }
 
 impl From<Range<u64>> for ByteSet {
@@ -133,12 +117,10 @@ pub(super) mod tests {
     fn it_agrees_with_a_set_of_each_address() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let rows = [random_rows(&mut rng), random_rows(&mut rng)];
-            let [first, second] = rows.clone().map(ByteSet::from_iter);
-            let [plain_first, plain_second] = rows.map(|rows| BTreeSet::from_iter(rows.into_iter().flatten()));
-            assert_eq!(addresses(first.lines()), plain_first);
-            assert_eq!(addresses(first.without(&second).lines()), &plain_first - &plain_second);
-            assert_eq!(first.lines().iter().map(Lines::byte_count).sum::<u64>(), plain_first.len() as u64);
+            let rows = random_rows(&mut rng);
+            let (set, plain) = (ByteSet::from_iter(rows.clone()), BTreeSet::from_iter(rows.into_iter().flatten()));
+            assert_eq!(addresses(set.lines()), plain);
+            assert_eq!(set.lines().iter().map(Lines::byte_count).sum::<u64>(), plain.len() as u64);
         }
     }
 

@@ -69,8 +69,7 @@ impl Footprint {
     }
 
     /// Enters it in its allocations' histories, and reports what it conflicts with. `operation` has finished.
-    pub(crate) fn check(&mut self, operation: &Arc<Operation>) {
-        self.drop_reads_of_atomics();
+    pub(crate) fn check(&self, operation: &Arc<Operation>) {
         for Touched { allocation, access, bytes } in &self.touched {
             let side = Side { operation, access: *access };
             if let Some(free) = allocation.freed().filter(|_| !self.is_free) {
@@ -89,19 +88,6 @@ impl Footprint {
                     true => findings::use_after_free(allocation, overlap, other, &operation.into()),
                     false => findings::race(allocation, overlap, [side, other]),
                 }
-            }
-        }
-    }
-
-    /// A compare-and-swap loop starts with a plain load, which is no race with another's atomics.
-    fn drop_reads_of_atomics(&mut self) {
-        let is_atomic = |touched: &&Touched| matches!(touched.access, Access::Atomic | Access::Release);
-        let atomics = self.touched.iter().filter(is_atomic);
-        let atomics =
-            HashMap::from_iter(atomics.map(|atomic| (atomic.allocation.addresses.start, atomic.bytes.clone())));
-        for read in self.touched.iter_mut().filter(|touched| touched.access == Access::Read) {
-            if let Some(atomic) = atomics.get(&read.allocation.addresses.start) {
-                read.bytes = read.bytes.without(atomic);
             }
         }
     }

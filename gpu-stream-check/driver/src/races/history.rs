@@ -23,7 +23,7 @@ pub(crate) enum Access {
 
 impl Access {
     const ALL: [Self; 5] = [Self::Read, Self::Write, Self::Atomic, Self::Release, Self::Poll];
-    pub(super) const WRITES: [Self; 3] = [Self::Write, Self::Atomic, Self::Release];
+    pub(crate) const WRITES: [Self; 3] = [Self::Write, Self::Atomic, Self::Release];
 
     fn conflicts(self) -> &'static [Self] {
         match self {
@@ -41,6 +41,8 @@ pub(crate) struct History {
     /// One for each kind of access, so that a read never looks at other reads.
     shadows: [Shadow; Access::ALL.len()],
     len_when_swept: usize,
+    /// How often accesses have met settled records since then.
+    settled_met: usize,
 }
 
 impl History {
@@ -65,7 +67,9 @@ impl History {
         bytes: &ByteSet,
         mut on_race: impl FnMut(Access, &Arc<Operation>, Lines),
     ) {
+        let mut settled_met = self.settled_met;
         self.for_each_in(access.conflicts(), bytes, |other_access, other, shared| {
+            settled_met += usize::from(other.has_settled());
             let polls_signal =
                 (access == Access::Poll && other.signals()) || (other_access == Access::Poll && operation.signals());
             // The other can follow this one if it ran during it, and saw its signal.
@@ -80,9 +84,10 @@ impl History {
             }
             self.shadows[access as usize].add(lines, operation);
         }
-        if self.len() > SMALL.max(2 * self.len_when_swept) {
+        self.settled_met = settled_met;
+        if self.len().max(settled_met) > SMALL.max(2 * self.len_when_swept) {
             self.shadows.iter_mut().for_each(Shadow::remove_settled);
-            self.len_when_swept = self.len();
+            (self.len_when_swept, self.settled_met) = (self.len(), 0);
         }
     }
 
@@ -137,6 +142,20 @@ mod tests {
             operation.clock().expect("it has finished").observe();
         }
         assert!(history.len() <= SMALL + 1, "{}", history.len());
+    }
+
+    #[test]
+    fn settled_records_of_many_streams_are_not_met_again_and_again() {
+        let (mut history, bytes) = (History::default(), ByteSet::from(0..4));
+        let mut add = |access| {
+            let operation = TestStream::default().finish_next([]);
+            history.add((&operation, access), &bytes, |_, _, _| panic!("a race"));
+            operation
+        };
+        let updates = Vec::from_iter((0..200).map(|_| add(Access::Atomic)));
+        updates.iter().for_each(|update| update.clock().expect("it has finished").observe());
+        add(Access::Read);
+        assert_eq!(history.shadows[Access::Atomic as usize].len(), 0);
     }
 
     #[test]

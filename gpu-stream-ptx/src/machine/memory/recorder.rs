@@ -152,7 +152,7 @@ impl Footprint {
         let all = [
             (&mut self.reads, read & !tested),
             (&mut self.writes, write),
-            (&mut self.strong_reads, strong_read | read & tested),
+            (&mut self.strong_reads, strong_read),
             (&mut self.strong_writes, strong_write | tested),
         ];
         all.into_iter().filter(|(_, mask)| *mask != 0).for_each(|(lines, mask)| lines.push((line, mask)));
