@@ -13,7 +13,9 @@ cfg_if::cfg_if! {
         mod signals;
         mod trace;
 
-        use run::main;
+        fn main() -> std::process::ExitCode {
+            run::main()
+        }
     } else {
         fn main() -> std::process::ExitCode {
             eprintln!("gpu-stream-check: this command runs on Linux only");

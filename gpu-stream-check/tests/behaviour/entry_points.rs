@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = tests![
     lookup_picks_the_symbol_for_a_version_and_a_default_stream,
     lookup_says_why_it_found_nothing,
     lookup_refuses_bad_arguments,
+    lookup_refuses_a_null_result.on_stand_in_only(),
     profiler_starts_and_stops_with_none_attached,
 ];
 
@@ -85,13 +86,17 @@ unsafe fn lookup_says_why_it_found_nothing() {
         expect_eq!(look_up(name, version, 0), (CUresult::CUDA_SUCCESS, 0, reason), "{name:?}");
         let mut address = 9_usize;
         expect!(by_name!(cuGetProcAddress(name.as_ptr(), &raw mut address, version, 0u64)), CUDA_ERROR_NOT_FOUND);
-        expect_eq!(address, 0);
+        expect_eq!(address, 9);
     }
 }
 
 unsafe fn lookup_refuses_bad_arguments() {
     expect_eq!(look_up(c"cuInit", 99000, 0).0, CUresult::CUDA_ERROR_INVALID_VALUE);
     expect_eq!(look_up(c"cuInit", 12000, 4).0, CUresult::CUDA_ERROR_INVALID_VALUE);
+}
+
+/// The real driver crashes.
+unsafe fn lookup_refuses_a_null_result() {
     let (nowhere, no_reason) = (null_mut::<*mut c_void>(), null_mut::<u32>());
     expect!(
         by_name!(cuGetProcAddress_v2(c"cuInit".as_ptr(), nowhere, 12000, 0u64, no_reason)),

@@ -18,9 +18,11 @@ use crate::{
 export! {
     before_init:
     cuGetProcAddress(name: In<c_char>, function: Out<*mut c_void>, version: i32, flags: u64) =>
-        get(&name, &function, version, flags).and_then(|found| matches!(found, Outcome::Found).then_some(()).ok_or(Status::NOT_FOUND));
-    cuGetProcAddress_v2(name: In<c_char>, function: Out<*mut c_void>, version: i32, flags: u64, outcome: Out<Outcome>) =>
-        get(&name, &function, version, flags).map(|found| outcome.set_if_wanted(found));
+        function.set(look_up(&name, version, flags)?.or(Err(Status::NOT_FOUND))?);
+    cuGetProcAddress_v2(name: In<c_char>, function: Out<*mut c_void>, version: i32, flags: u64, outcome: Out<Outcome>) => {
+        let found = look_up(&name, version, flags)?;
+        function.set(found.unwrap_or(null_mut())).map(|()| outcome.set_if_wanted(found.err().unwrap_or(Outcome::Found)))
+    };
 }
 
 const LEGACY_STREAM: u64 = 1;
@@ -29,6 +31,7 @@ const PER_THREAD_STREAM: u64 = 2;
 const PER_THREAD_SINCE: i32 = 7000;
 
 /// `CUdriverProcAddressQueryResult`.
+#[derive(Clone, Copy)]
 #[repr(u32)]
 enum Outcome {
     Found = 0,
@@ -42,14 +45,14 @@ static RELEASES: LazyLock<HashMap<&str, Vec<i32>>> = LazyLock::new(|| {
     rows.map(|(name, releases)| (name, releases.split(' ').flat_map(str::parse).collect())).collect()
 });
 
-fn get(name: &In<c_char>, function: &Out<*mut c_void>, version: i32, flags: u64) -> Result<Outcome> {
+type Search = std::result::Result<*mut c_void, Outcome>;
+
+fn look_up(name: &In<c_char>, version: i32, flags: u64) -> Result<Search> {
     require(version <= DRIVER_VERSION && matches!(flags, 0 | LEGACY_STREAM | PER_THREAD_STREAM))?;
-    let found = find(&name.text()?.to_string_lossy(), version, flags == PER_THREAD_STREAM);
-    function.set(*found.as_ref().unwrap_or(&null_mut()))?;
-    Ok(found.err().unwrap_or(Outcome::Found))
+    Ok(find(&name.text()?.to_string_lossy(), version, flags == PER_THREAD_STREAM))
 }
 
-fn find(name: &str, version: i32, is_per_thread: bool) -> std::result::Result<*mut c_void, Outcome> {
+fn find(name: &str, version: i32, is_per_thread: bool) -> Search {
     let releases = RELEASES.get(name).ok_or(Outcome::NoSuchSymbol)?;
     let symbol = match releases.partition_point(|&release| release <= version) {
         0 => return Err(Outcome::VersionTooOld),
