@@ -4,6 +4,7 @@
 
 use cudarc::driver::{CudaContext, DriverError};
 
+/// Copies a buffer on each of `readers` streams, and then clears it on another.
 pub fn read_and_then_overwrite(readers: usize) -> Result<(), DriverError> {
     let context = CudaContext::new(0)?;
     let writer = context.new_stream()?;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Allocation, MemoryKind,
+    Allocation,
     device_memory::{ATTACH_GLOBAL, ATTACH_HOST, live, live_starting_at},
     location::{Location, NO_DEVICE},
 };
