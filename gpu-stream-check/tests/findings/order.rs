@@ -42,8 +42,8 @@ fn safe_cudarc_code_races_with_two_readers_and_not_with_one() {
         || two_readers::read_and_then_overwrite(2).unwrap(),
         |run| {
             run.finds(&["race"]).says("bytes 0..4096 of allocation 1 (4096 bytes of device memory, made at ");
-            run.says("two_readers.rs:10)").says("read by a copy on stream 2").says("two_readers.rs:13");
-            run.says("written by a fill on stream 1").says("two_readers.rs:15").says("make stream 1 wait");
+            run.says("two_readers.rs:11)").says("read by a copy on stream 2").says("two_readers.rs:14");
+            run.says("written by a fill on stream 1").says("two_readers.rs:16").says("make stream 1 wait");
         },
     );
 }
