@@ -116,6 +116,49 @@ fn wild_and_freed_pointers_are_told_apart() {
     .finds(&["use after free"]);
 }
 
+#[test]
+fn pointer_near_a_variable_is_not_said_to_be_meant_for_it() {
+    check(|| {
+        let gpu = Gpu::new(0);
+        let module = gpu.module(".global .u32 count;", "st.u32 [%p], 1;");
+        let count = module.get_global("count", &gpu.0[0]).unwrap();
+        let (address, _) = cudarc::driver::DevicePtr::device_ptr(&count, &gpu.0[0]);
+        gpu.launch(0, &module.load_function("k").unwrap(), [1, 1], address + 4096);
+        assert_eq!(gpu.finish(), Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
+    })
+    .finds(&["out of bounds"])
+    .says("in no memory that a device can reach");
+}
+
+#[test]
+fn freed_memory_of_another_device_is_called_freed() {
+    check_with(&["--devices", "2"], || {
+        let owner = Gpu::new(1);
+        let memory = owner.allocate(4);
+        // SAFETY: it is allocated.
+        unsafe { result::free_sync(memory) }.unwrap();
+        _ = Gpu::new(0).run("st.u32 [%p], 1;", 1, memory);
+    })
+    .finds(&["use after free"]);
+}
+
+#[test]
+fn kernel_that_a_trap_has_stopped_is_not_blamed_for_the_end_of_its_context() {
+    for seed in ["1", "2", "3", "4"] {
+        check_with(&["--seed", seed], || {
+            let gpu = Gpu::new(0);
+            let (flag, spin, trap) = (gpu.upload(&[0u32]), gpu.kernel(SPIN), gpu.kernel("trap;"));
+            gpu.launch(0, &spin, [1, 1], flag);
+            gpu.launch(1, &trap, [1, 1], 0);
+            assert!(gpu.0[1].synchronize().is_err());
+            // SAFETY: nothing uses the context again.
+            _ = unsafe { sys::cuDevicePrimaryCtxReset_v2(0) };
+            std::mem::forget((gpu, spin, trap));
+        })
+        .is_quiet();
+    }
+}
+
 /// Makes each mistake that a GPU runs past, several times.
 fn mistakes_that_do_not_stop_a_kernel() {
     let gpu = Gpu::new(0);

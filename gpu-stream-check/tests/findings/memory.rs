@@ -74,12 +74,7 @@ impl Stream {
         call!(sys::cuMemcpy2DAsync_v2(&rectangle, self.0)).result().unwrap();
     }
 
-    /// Launches a kernel that adds one to the word at `address`.
-    fn increment(self, mut address: CUdeviceptr) {
-        let text = c".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry increment(.param .u64 p) {
-            .reg .b32 %r; .reg .b64 %p; ld.param.u64 %p, [p]; ld.u32 %r, [%p]; add.u32 %r, %r, 1; st.u32 [%p], %r; ret; }";
-        let module = call!(result::module::load_data(text.as_ptr().cast())).unwrap();
-        let function = call!(result::module::get_function(module, c"increment".into())).unwrap();
+    fn launch(self, function: sys::CUfunction, mut address: CUdeviceptr) {
         call!(result::launch_kernel(function, (1, 1, 1), (1, 1, 1), 0, self.0, &mut [(&raw mut address).cast()]))
             .unwrap();
     }
@@ -93,6 +88,14 @@ impl Stream {
     fn synchronize(self) {
         call!(stream::synchronize(self.0)).unwrap();
     }
+}
+
+/// A kernel that adds one to the word at its argument.
+fn load_increment() -> sys::CUfunction {
+    let text = c".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry increment(.param .u64 p) {
+        .reg .b32 %r; .reg .b64 %p; ld.param.u64 %p, [p]; ld.u32 %r, [%p]; add.u32 %r, %r, 1; st.u32 [%p], %r; ret; }";
+    let module = call!(result::module::load_data(text.as_ptr().cast())).unwrap();
+    call!(result::module::get_function(module, c"increment".into())).unwrap()
 }
 
 fn allocate() -> CUdeviceptr {
@@ -229,12 +232,77 @@ fn copy_carries_unwritten_bytes_to_the_kernel_that_uses_them() {
         stream.fill_columns(source, 8);
         stream.fill(target);
         stream.copy_columns(target, source, 16);
-        stream.increment(target + offset);
+        stream.launch(load_increment(), target + offset);
         stream.copy(pageable(BYTES), target, BYTES);
     }
     check(|| increment_in_copy(32 + 4)).is_quiet();
     check(|| increment_in_copy(32 + 16)).is_quiet();
     check(|| increment_in_copy(32 + 8)).finds(&["uninitialised"]).says("increment");
+}
+
+#[test]
+fn race_explains_the_unwritten_bytes_that_were_copied_on() {
+    for seed in ["1", "2", "3", "4"] {
+        check_with(&["--seed", seed], || {
+            let ([reader, writer], [source, between, target]) = (Stream::pair_on(0), [(); 3].map(|()| allocate()));
+            let increment = load_increment();
+            reader.copy(between, source, BYTES);
+            reader.copy(target, between, BYTES);
+            reader.launch(increment, target);
+            writer.fill(source);
+        })
+        .finds(&["race"]);
+    }
+}
+
+#[test]
+fn graph_that_uses_unregistered_memory_is_found_and_leaves_it_alone() {
+    fn launch_late(submit: fn(Stream, CUdeviceptr)) {
+        let ([stream, _], host) = (Stream::pair_on(0), vec![0u64; BYTES / 8].leak());
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        call!(sys::cuMemHostRegister_v2(host.as_mut_ptr().cast(), BYTES, 0)).result().unwrap();
+        call!(sys::cuStreamBeginCapture_v2(stream.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))
+            .result()
+            .unwrap();
+        submit(stream, host.as_mut_ptr() as CUdeviceptr);
+        call!(sys::cuStreamEndCapture(stream.0, &mut graph)).result().unwrap();
+        call!(sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0)).result().unwrap();
+        call!(sys::cuMemHostUnregister(host.as_mut_ptr().cast())).result().unwrap();
+        call!(sys::cuGraphLaunch(executable, stream.0)).result().unwrap();
+        stream.synchronize();
+        assert_eq!(host[0], 0);
+    }
+    check(|| launch_late(Stream::fill)).finds(&["use after free"]).says("registered memory");
+    check(|| launch_late(|stream, host| stream.copy(host, allocate(), BYTES))).finds(&["use after free"]);
+    check(|| launch_late(|stream, host| call!(sys::cuStreamWriteValue32_v2(stream.0, host, 1, 0)).result().unwrap()))
+        .finds(&["use after free"]);
+}
+
+#[test]
+fn scattered_frees_leave_the_process_its_mappings() {
+    check(|| {
+        let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+        Stream::pair_on(0);
+        let (memory, before) = (Vec::from_iter((0..12_000).map(|_| allocate())), mappings());
+        memory.into_iter().step_by(2).for_each(free);
+        assert!(mappings() < before + 100);
+    })
+    .is_quiet();
+}
+
+#[test]
+fn synchronous_copy_between_devices_follows_their_threads_streams() {
+    check_with(&["--devices", "2"], || {
+        let [source, target] = [0, 1].map(|device| {
+            Stream::pair_on(device);
+            let memory = allocate();
+            Stream(std::ptr::without_provenance_mut(2)).fill(memory);
+            memory
+        });
+        let copy = call!(sys::culib().get::<extern "C" fn(u64, u64, usize) -> CUresult>(b"cuMemcpy_ptds")).unwrap();
+        copy(target, source, BYTES).result().unwrap();
+    })
+    .is_quiet();
 }
 
 #[test]

@@ -46,6 +46,9 @@ impl MemoryWord {
     }
 
     fn load(&self) -> u64 {
+        if self.allocation.is_unregistered() {
+            return 0;
+        }
         // SAFETY: the word is aligned, and lies in the allocation.
         unsafe {
             match self.size {
@@ -56,6 +59,9 @@ impl MemoryWord {
     }
 
     pub(crate) fn store(&self, value: u64) {
+        if self.allocation.is_unregistered() {
+            return;
+        }
         // SAFETY: as for a load.
         unsafe {
             match self.size {

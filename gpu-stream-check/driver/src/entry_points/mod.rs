@@ -36,9 +36,10 @@ fn refuse_export_table(table: &Out<*const c_void>) -> Result {
     table.set(std::ptr::null())?;
     let caller = CallSite::capture().caller().map(|caller| caller.file_name()).unwrap_or_default();
     if !COMPILERS.iter().any(|name| caller.starts_with(name)) {
+        let who = if caller.is_empty() { "the program".to_owned() } else { format!("{caller:?}") };
         report::notice(format_args!(
             "the CUDA runtime (libcudart), and so cuBLAS and the like, is not supported: \
-             {caller:?} called cuGetExportTable, for the driver's private functions"
+             {who} called cuGetExportTable, for the driver's private functions"
         ));
     }
     Err(Status::NOT_SUPPORTED)

@@ -32,7 +32,10 @@ impl Work for KernelLaunch {
         // SAFETY: each region lies in an allocation that `reach` keeps alive. Whatever else touches it meanwhile is another
         // launch, or a race of the program's, whose bytes no code here relies on.
         let Observation { reports, outcome, footprint } = unsafe { self.kernel.observe(&launch, &reach) };
-        reach.touch(&footprint, run);
+        // The program may have learnt of the fault that stopped it, and destroyed the context with its memory.
+        if !run.supervisor.has_stopped() {
+            reach.touch(&footprint, run);
+        }
         reports.iter().for_each(|report| findings::report(report, false, &module.context, run));
         outcome.or_else(|report| match run.supervisor.has_stopped() {
             true => module.context.fault.check(),

@@ -30,6 +30,8 @@ pub(crate) fn can_reach(context: &Context, allocation: &Allocation) -> bool {
         || allocation.is_visible_to_host()
         || context.has_peer(allocation.context)
         || allocation.is_shared_with(context.device)
+        // Who could reach it is forgotten, and the use is the finding.
+        || allocation.freed().is_some()
 }
 
 fn is_writable(allocation: &Allocation) -> bool {
@@ -109,7 +111,16 @@ impl MemoryMap for Reach<'_> {
     }
 
     fn named_near(&self, address: u64) -> Vec<(String, Range<u64>)> {
-        table::around(address).iter().flatten().map(|near| (near.to_string(), near.addresses.clone())).collect()
+        // The interpreter knows which variables a stray address may be meant for.
+        let is_named = |near: &Arc<Allocation>| {
+            !matches!(near.kind, MemoryKind::Variable { .. }) || near.addresses.contains(&address)
+        };
+        table::around(address)
+            .into_iter()
+            .flatten()
+            .filter(is_named)
+            .map(|near| (near.to_string(), near.addresses.clone()))
+            .collect()
     }
 }
 

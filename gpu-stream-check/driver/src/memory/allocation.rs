@@ -12,9 +12,13 @@ use std::{
 };
 
 use gpu_stream_ptx::WrittenBytes;
-use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
-use super::{advice::AdviceByPage, host_memory::READ_ONLY, pool::Pool};
+use super::{
+    advice::AdviceByPage,
+    host_memory::READ_ONLY,
+    pages::{GAP, Pages},
+    pool::Pool,
+};
 use crate::{
     abi::{Handle, Result, Status},
     device::{Device, Reservation},
@@ -25,12 +29,12 @@ use crate::{
     report::CallSite,
 };
 
-/// With this much after each allocation, a kernel that runs past its end does not land in another.
-const GAP: usize = 1 << 20;
 /// A multiple of every system's page size.
 const LARGEST_PAGE: u64 = 64 << 10;
 /// New device memory starts with junk, so that a missing write shows. More would commit pages that nothing may use.
 const JUNK: (u8, usize) = (0xCD, 64 << 10);
+/// How many copies back a race is looked for. They may form a cycle.
+const MOST_COPIES_FOLLOWED: usize = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum MemoryKind {
@@ -81,7 +85,7 @@ pub(super) struct Notes {
 }
 
 enum Storage {
-    Mapped(MmapMut),
+    Mapped(Pages),
     /// The program's or a module's, with whatever keeps it alive.
     Lent {
         _owner: Box<dyn Any + Send + Sync>,
@@ -105,24 +109,24 @@ pub(crate) struct Allocation {
     is_free_requested: AtomicBool,
     freed: Mutex<Option<Free>>,
     has_raced: AtomicBool,
-    /// The last source of a copy to it that may have had unwritten bytes.
-    pub(super) copied_from: Mutex<Weak<Self>>,
+    /// The source of the last copy that may have brought it unwritten bytes.
+    copied_from: Mutex<Weak<Self>>,
     storage: Storage,
 }
 
 impl Allocation {
     /// New memory, on pages of its own. It is not yet in the table.
     pub(crate) fn new(kind: MemoryKind, bytes: usize, device: usize, context: Handle) -> Result<Self> {
-        let len = bytes.checked_add(GAP).ok_or(Status::OUT_OF_MEMORY)?;
-        let mut map = MmapOptions::new().len(len).no_reserve_swap().map_anon().or(Err(Status::OUT_OF_MEMORY))?;
+        let mut pages = Pages::new(bytes)?;
         let (start, is_on_device) = (
-            map.as_mut_ptr().expose_provenance() as u64,
+            pages.bytes_mut().as_mut_ptr().expose_provenance() as u64,
             matches!(kind, MemoryKind::Device | MemoryKind::Pooled { .. }),
         );
         if is_on_device {
-            map[..bytes.min(JUNK.1)].fill(JUNK.0);
+            pages.bytes_mut()[..bytes.min(JUNK.1)].fill(JUNK.0);
         }
-        let allocation = Self::with_storage(kind, start..start + bytes as u64, (device, context), Storage::Mapped(map));
+        let allocation =
+            Self::with_storage(kind, start..start + bytes as u64, (device, context), Storage::Mapped(pages));
         Ok(Self { written: is_on_device.then(|| WrittenBytes::new(start, bytes as u64)), ..allocation })
     }
 
@@ -184,6 +188,11 @@ impl Allocation {
         lock(&self.freed).as_ref().is_some_and(|free| free.operation.is_none())
     }
 
+    /// Then its addresses may be unmapped or in other use, so work that a graph has kept must leave them alone.
+    pub(crate) fn is_unregistered(&self) -> bool {
+        matches!(self.kind, MemoryKind::Registered { .. }) && self.is_freed_by_host()
+    }
+
     pub(crate) fn is_registered_read_only(&self) -> bool {
         matches!(self.kind, MemoryKind::Registered { flags } if flags & READ_ONLY != 0)
     }
@@ -214,21 +223,17 @@ impl Allocation {
     pub(crate) fn mark_freed(&self, free: Free) {
         *lock(&self.freed) = Some(free);
         *lock(&self.notes) = Notes::default();
-        if let Storage::Mapped(map) = &self.storage {
-            // SAFETY: nothing has a reference to the bytes, and a late access reads zeros.
-            _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        if let Storage::Mapped(pages) = &self.storage {
+            pages.discard_all();
         }
     }
 
     /// Zeroes most of `bytes` by giving their pages back to the system, and says which. Lent memory is left alone.
     pub(super) fn discard_pages_within(&self, bytes: &Range<u64>) -> Option<Range<u64>> {
-        let Storage::Mapped(map) = &self.storage else { return None };
-        let pages = bytes.start.next_multiple_of(LARGEST_PAGE)..bytes.end - bytes.end % LARGEST_PAGE;
-        let (offset, len) = (pages.start - self.addresses.start, pages.end.checked_sub(pages.start)?);
-        // SAFETY: nothing has a reference to the bytes.
-        unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset as usize, len as usize) }
-            .ok()
-            .map(|()| pages)
+        let Storage::Mapped(pages) = &self.storage else { return None };
+        let whole = bytes.start.next_multiple_of(LARGEST_PAGE)..bytes.end - bytes.end % LARGEST_PAGE;
+        let offset = |address: u64| (address - self.addresses.start) as usize;
+        (!whole.is_empty() && pages.discard(offset(whole.start)..offset(whole.end))).then_some(whole)
     }
 
     /// Makes it like new, as each launch of a graph does with that graph's allocations.
@@ -245,10 +250,15 @@ impl Allocation {
         self.has_raced.store(true, Relaxed);
     }
 
-    /// Whether a race or a use after free may explain a read of bytes that were never written.
+    pub(super) fn note_copy_from(&self, source: &Arc<Self>) {
+        *lock(&self.copied_from) = Arc::downgrade(source);
+    }
+
+    /// Whether a race or a use after free, here or where it was copied from, may explain a read of unwritten bytes.
     pub(crate) fn has_raced(&self) -> bool {
-        let source = lock(&self.copied_from).upgrade();
-        self.has_raced.load(Relaxed) || source.is_some_and(|source| source.has_raced.load(Relaxed))
+        let source_of = |target: &Self| lock(&target.copied_from).upgrade();
+        let sources = std::iter::successors(source_of(self), |target| source_of(target));
+        self.has_raced.load(Relaxed) || sources.take(MOST_COPIES_FOLLOWED).any(|source| source.has_raced.load(Relaxed))
     }
 }
 

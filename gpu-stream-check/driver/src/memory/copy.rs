@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::region::{Extent, Region, pointer};
+use super::{
+    Allocation,
+    region::{Extent, Region, pointer},
+};
 use crate::{
     abi::{Handle, Result, Status, require},
     engine::{OperationName, Run, Work},
@@ -103,12 +106,13 @@ impl MemoryCopy {
 
     /// Bytes that were never written are so in the target too. Only a kernel's use of them is a finding.
     fn copy_written_state(&self) {
-        let Some(target) = self.target.allocation.as_ref().and_then(|it| it.written.as_ref()) else { return };
+        let Some(allocation @ Allocation { written: Some(target), .. }) = self.target.allocation.as_deref() else {
+            return;
+        };
         // Junk that a race or a use after free explains is not worth a second finding.
         let source = self.source.allocation.as_ref().filter(|it| !it.has_raced() && it.freed().is_none());
-        if let Some((target, source)) = self.target.allocation.as_ref().zip(source.filter(|it| it.written.is_some())) {
-            *lock(&target.copied_from) = Arc::downgrade(source);
-        }
+        // The race may show only once later work has run.
+        source.iter().filter(|it| it.written.is_some()).for_each(|source| allocation.note_copy_from(source));
         for (to, from) in self.target.rows_with(&self.source) {
             match source.and_then(|it| it.written.as_ref()) {
                 Some(source) => target.copy(to.start, source, from.start, to.end - to.start),
@@ -125,7 +129,9 @@ impl Work for MemoryCopy {
 
     fn run(&self, run: &mut Run<'_>) -> Result {
         self.copy_written_state();
-        copy_bytes(&self.target, &self.source);
+        if self.source.is_accessible() && self.target.is_accessible() {
+            copy_bytes(&self.target, &self.source);
+        }
         self.source.touch(run, Access::Read);
         self.target.touch(run, Access::Write);
         Ok(())

@@ -134,7 +134,7 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
             .as_ref()
             .is_none_or(|it| matches!(it.kind, MemoryKind::Pinned { .. } | MemoryKind::Registered { .. }))
     };
-    let queue = Queue::new(&stream, ends);
+    let queue = Queue::new(call, &stream, ends);
     if ends.into_iter().any(|end| call.waits_for(end)) || ends.into_iter().all(is_on_host) || copy.target.is_pageable()
     {
         return queue.submit_and_wait(copy, Submitted::synchronize);
@@ -151,13 +151,13 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
 /// The streams that a copy takes a place in.
 struct Queue<'a> {
     stream: &'a Stream,
-    /// On a legacy stream, a copy is also on those of the contexts whose device memory it uses.
+    /// A copy that is synchronous, or on a legacy stream, is also on the legacy streams of the contexts whose device memory it uses.
     others: Vec<Arc<Stream>>,
 }
 
 impl<'a> Queue<'a> {
-    fn new(stream: &'a Stream, ends: [&Region; 2]) -> Self {
-        let mut others = Vec::new();
+    fn new(call: Call, stream: &'a Stream, ends: [&Region; 2]) -> Self {
+        let (mut others, is_shared) = (Vec::new(), call == Call::Synchronous || stream.kind == StreamKind::Legacy);
         for allocation in ends.into_iter().flat_map(|end| &end.allocation) {
             if allocation.context != stream.context.handle {
                 lock(&allocation.notes).other_users.insert(stream.context.handle);
@@ -168,8 +168,7 @@ impl<'a> Queue<'a> {
                     }
                     context => Context::get(context),
                 };
-                let owner =
-                    owner.ok().filter(|_| stream.kind == StreamKind::Legacy && !allocation.is_visible_to_host());
+                let owner = owner.ok().filter(|_| is_shared && !allocation.is_visible_to_host());
                 others.extend(owner.as_ref().map(Stream::legacy_of));
             }
         }

@@ -97,6 +97,7 @@ impl Work for Fill {
         }
         let FillParameters { value, element_bytes, .. } = self.parameters;
         match element_bytes {
+            _ if !self.target.is_accessible() => {}
             1 => self.write(value as u8),
             2 => self.write(value as u16),
             _ => self.write(value),

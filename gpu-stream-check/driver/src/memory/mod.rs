@@ -8,6 +8,7 @@ mod device_memory;
 mod fill;
 mod host_memory;
 mod location;
+mod pages;
 mod pointer_attributes;
 mod pool;
 mod region;

@@ -70,6 +70,11 @@ impl Region {
         self.allocation.is_none() && !self.hull.is_empty()
     }
 
+    /// Whether its bytes are still there, as they were when it was made.
+    pub(super) fn is_accessible(&self) -> bool {
+        !self.allocation.as_ref().is_some_and(|it| it.is_unregistered())
+    }
+
     /// Refuses it as a target if the host may be unable to write it.
     pub(super) fn writable(self) -> Result<Self> {
         require(!self.allocation.as_ref().is_some_and(|it| it.is_registered_read_only())).map(|()| self)

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Allocation, Free};
-use crate::{lock, races::History};
+use crate::{lock, races::History, report::CallSite};
 
 /// How many freed allocations keep their addresses, and how many bytes of addresses they may have in all.
 const QUARANTINE: (usize, u64) = (4096, 256 << 30);
@@ -51,8 +51,9 @@ pub(crate) fn all_where(matches: impl Fn(&Allocation) -> bool) -> Vec<Arc<Alloca
     lock(&TABLE).by_start.values().filter(|allocation| matches(allocation)).cloned().collect()
 }
 
-/// Forgets it at once, as its addresses are the program's to use again.
+/// Frees it and forgets it at once, as its addresses are the program's to use again.
 pub(crate) fn remove(allocation: &Allocation) {
+    allocation.mark_freed(Free { site: CallSite::capture(), operation: None });
     lock(&TABLE).by_start.remove(&allocation.addresses.start);
 }
 

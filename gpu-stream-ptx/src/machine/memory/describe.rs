@@ -17,6 +17,8 @@ use crate::{
 
 /// An access that is further than this from memory that its address does not seem to come from is not said to be aimed at it.
 const NEAR: u64 = 1 << 20;
+/// An access this close to a variable is not there by chance.
+const ADJACENT: u64 = 64;
 const NEAR_WINDOW: u32 = 0x80;
 
 struct Candidate {
@@ -162,8 +164,13 @@ impl Executor<'_, '_> {
                 pointers.iter().any(|pointer| *pointer == memory.addresses.start || memory.addresses.contains(pointer));
             (memory.distance(address) != 0, !is_source, memory.distance(address))
         };
+        // Variables lie in the host's heap, so a pointer to that is often near one by chance.
+        let is_by_chance = |variable: &Candidate| {
+            let distance = variable.distance(address);
+            distance > ADJACENT && pointers.iter().any(|pointer| pointer.abs_diff(address) < distance)
+        };
         regions
-            .chain(variables)
+            .chain(variables.filter(|variable| !is_by_chance(variable)))
             .chain(mapped)
             .min_by_key(rank)
             .filter(|memory| matches!(rank(memory), (_, false, _) | (.., ..=NEAR)))
