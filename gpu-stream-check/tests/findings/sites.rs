@@ -12,7 +12,7 @@ fn streams_and_buffer() -> (Arc<CudaStream>, Arc<CudaStream>, CudaSlice<u32>) {
     // SAFETY: the races that this allows are the point.
     unsafe { context.disable_event_tracking() };
     let (first, second) = (context.new_stream().unwrap(), context.new_stream().unwrap());
-    let buffer = first.alloc_zeros(16).unwrap();
+    let buffer = first.alloc_zeros(16).unwrap(); // Line: allocation.
     context.synchronize().unwrap();
     (first, second, buffer)
 }
@@ -37,7 +37,7 @@ fn sources(run: &Run) -> Vec<&str> {
 }
 
 fn two_races_through_one_function() {
-    let (first, second, mut buffer) = streams_and_buffer();
+    let (first, second, mut buffer) = streams_and_buffer(); // Line: buffer.
     for _ in 0..50 {
         clear(&first, &mut buffer); // Line: first.
         clear(&second, &mut buffer); // Line: second.
@@ -58,6 +58,7 @@ fn each_race_comes_once_with_the_programs_own_lines_innermost_first() {
             "{caller}: {sources:#?}"
         );
     }
+    run.says(&format!("made at {}, called from {})", line("allocation"), line("buffer")));
     assert!(!run.stderr.contains("cudarc"), "{}", run.stderr);
 }
 

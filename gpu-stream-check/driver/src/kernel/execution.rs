@@ -18,7 +18,8 @@ impl Work for KernelLaunch {
 
     fn run(&self, run: &mut Run<'_>) -> Result {
         let (module, shape) = (&self.function.module, self.shape);
-        let (reach, arguments) = (Reach::new(module), self.arguments().collect::<SmallVec<[_; 8]>>());
+        let (reach, arguments) =
+            (Reach::new(module, run.operation().origin.site), self.arguments().collect::<SmallVec<[_; 8]>>());
         // Where deadlocks are allowed, a kernel waits for as long as it would on a GPU.
         let can_be_woken = || settings().allows(Kind::Deadlock) || reach.has_host_memory();
         let supervise = |progress| run.supervisor.judge(progress, can_be_woken);

@@ -18,7 +18,7 @@ use crate::{
     lock,
     memory::{Allocation, MemoryKind, table},
     races::{Access, ByteSet},
-    report::{Kind, settings},
+    report::{CallSite, Kind, settings},
 };
 
 /// A GPU hands out memory in units of this many bytes, so it does not notice an overrun within the last.
@@ -50,13 +50,15 @@ fn allowed_padding(allocation: &Allocation) -> Range<u64> {
 
 pub(super) struct Reach<'a> {
     module: &'a Module,
+    /// Of the launch.
+    site: CallSite,
     /// What the kernel has asked for, by its start. Nothing is removed or replaced while the kernel runs.
     reached: Mutex<BTreeMap<u64, Arc<Allocation>>>,
 }
 
 impl<'a> Reach<'a> {
-    pub(super) fn new(module: &'a Module) -> Self {
-        Self { module, reached: Mutex::default() }
+    pub(super) fn new(module: &'a Module, site: CallSite) -> Self {
+        Self { module, site, reached: Mutex::default() }
     }
 
     pub(super) fn has_host_memory(&self) -> bool {
@@ -119,7 +121,7 @@ impl MemoryMap for Reach<'_> {
             .into_iter()
             .flatten()
             .filter(is_named)
-            .map(|near| (near.to_string(), near.addresses.clone()))
+            .map(|near| (near.name_for(self.site), near.addresses.clone()))
             .collect()
     }
 }

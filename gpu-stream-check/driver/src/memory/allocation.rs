@@ -3,7 +3,6 @@
 use std::{
     any::Any,
     collections::BTreeSet,
-    fmt,
     ops::Range,
     sync::{
         Arc, Mutex, Weak,
@@ -260,18 +259,17 @@ impl Allocation {
         let sources = std::iter::successors(source_of(self), |target| source_of(target));
         self.has_raced.load(Relaxed) || sources.take(MOST_COPIES_FOLLOWED).any(|source| source.has_raced.load(Relaxed))
     }
-}
 
-/// What findings call it.
-impl fmt::Display for Allocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// What a finding about a call at `user` calls it. Where one function makes many buffers, its callers tell them apart.
+    pub(crate) fn name_for(&self, user: CallSite) -> String {
         let memory = match &self.kind {
-            MemoryKind::Variable { name, .. } => return write!(f, "the variable {name:?}"),
+            MemoryKind::Variable { name, .. } => return format!("the variable {name:?}"),
             MemoryKind::Device | MemoryKind::Pooled { .. } => "device",
             MemoryKind::Managed => "managed",
             MemoryKind::Pinned { .. } => "pinned",
             MemoryKind::Registered { .. } => "registered",
         };
-        write!(f, "allocation {} ({} bytes of {memory} memory, made at {})", self.number, self.len(), self.site)
+        let [made_at, _] = CallSite::tell_apart([self.site, user]);
+        format!("allocation {} ({} bytes of {memory} memory, made at {made_at})", self.number, self.len())
     }
 }

@@ -44,10 +44,10 @@ impl Overlap {
         self.hull.as_ref().map_or(0..0, |hull| hull.start - start..hull.end - start)
     }
 
-    fn describe(&self, allocation: &Allocation) -> String {
+    fn describe(&self, allocation: &Allocation, name: &str) -> String {
         let Range { start, end } = self.offsets(allocation);
         let some = if self.count < end - start { format!("{} of the ", self.count) } else { String::new() };
-        format!("{some}bytes {start}..{end} of {allocation}")
+        format!("{some}bytes {start}..{end} of {name}")
     }
 }
 
@@ -104,10 +104,10 @@ fn text(headline: &str, rows: &[Row], fix: &str) -> String {
     text + "\n  fix: " + fix
 }
 
-fn details(allocation: &Allocation, overlap: &Overlap, operations: [Value; 2], fix: &str) -> Value {
+fn details(allocation: &Allocation, name: &str, overlap: &Overlap, operations: [Value; 2], fix: &str) -> Value {
     let Range { start, end } = overlap.offsets(allocation);
     json!({
-        "allocation": { "name": allocation.to_string(), "bytes": allocation.len(), "at": allocation.site.to_string() },
+        "allocation": { "name": name, "bytes": allocation.len(), "at": allocation.site.to_string() },
         "bytes": { "start": start, "end": end, "count": overlap.count },
         "operations": operations,
         "fix": fix,
@@ -137,12 +137,13 @@ pub(super) fn race(allocation: &Allocation, overlap: &Overlap, mut sides: [Side<
     let mut key = [0, 1].map(|index| format!("{} at {}", sides[index].operation.origin.name, places[index]));
     key.sort();
     let fix = fix_by_waiting(earlier.operation, later.operation);
-    let headline = format!("nothing orders two accesses to {}", overlap.describe(allocation));
+    let name = allocation.name_for(later.operation.origin.site);
+    let headline = format!("nothing orders two accesses to {}", overlap.describe(allocation, &name));
     report::finding(Finding {
         kind: Kind::Race,
         key: key.join(" and "),
         text: text(&headline, &[earlier.row(&places[0]), later.row(&places[1])], &fix),
-        details: details(allocation, overlap, [earlier.to_json(&places[0]), later.to_json(&places[1])], &fix),
+        details: details(allocation, &name, overlap, [earlier.to_json(&places[0]), later.to_json(&places[1])], &fix),
     });
 }
 
@@ -160,13 +161,14 @@ pub(super) fn use_after_free(allocation: &Allocation, overlap: &Overlap, user: S
         }
         _ => ("after the free", "free the memory after its last use".to_owned()),
     };
-    let headline = format!("{} are {} {when}", overlap.describe(allocation), user.participle());
+    let name = allocation.name_for(origin.site);
+    let headline = format!("{} are {} {when}", overlap.describe(allocation, &name), user.participle());
     let who = stream.map_or("freed by the host".to_owned(), |stream| format!("freed on {stream}"));
     let free_as_json = json!({ "access": "freed", "stream": stream, "at": freed_at });
     report::finding(Finding {
         kind: Kind::UseAfterFree,
         key: format!("{} at {used_at} and a free at {freed_at}", origin.name),
         text: text(&headline, &[user.row(&used_at), Row { who, at: freed_at }], &fix),
-        details: details(allocation, overlap, [user.to_json(&used_at), free_as_json], &fix),
+        details: details(allocation, &name, overlap, [user.to_json(&used_at), free_as_json], &fix),
     });
 }
