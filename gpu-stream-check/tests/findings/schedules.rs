@@ -75,6 +75,53 @@ fn to_wait_for_a_kernel_that_was_overtaken_is_to_follow_all_that_it_polled() {
 }
 
 #[test]
+fn a_signal_orders_work_that_ends_before_the_kernel_that_gave_it() {
+    let programs: [fn(); 2] = [
+        || {
+            let (gpu, x, [consumer, producer]) = (Gpu::open(), zeros(12), streams());
+            gpu.launch(consumer, "relay", 1, [x + 4, x, 0]);
+            // SAFETY: the stream is alive.
+            assert_eq!(unsafe { sys::cuStreamQuery(consumer) }, sys::CUresult::CUDA_ERROR_NOT_READY);
+            gpu.launch(producer, "linger", 1, [x, x + 4, x + 8]);
+            gpu.launch(consumer, "negate", 1, [x + 8]);
+        },
+        || {
+            let (gpu, x, (word, flag), [consumer, producer]) = (Gpu::open(), zeros(8), mapped_word(), streams());
+            gpu.launch(producer, "linger", 1, [x, flag, x + 4]);
+            spin_until_set(word);
+            gpu.launch(consumer, "load", 1, [x, 0]);
+            ok!(cuStreamSynchronize(consumer));
+            gpu.launch(consumer, "negate", 1, [x + 4]);
+        },
+    ];
+    programs.into_iter().for_each(|program| check_with(&["--seed", "0"], program).is_quiet());
+}
+
+#[test]
+fn the_plain_stores_of_a_kernel_that_signals_are_no_signals() {
+    let program = || {
+        let (gpu, x, [first, second]) = (Gpu::open(), zeros(12), streams());
+        gpu.launch(first, "reduce", 1, [x, x + 4]);
+        gpu.launch(second, "reduce", 1, [x, x + 8]);
+    };
+    on_each_policy(program, races);
+}
+
+#[test]
+fn a_free_that_follows_nothing_is_one_finding() {
+    fn free_elsewhere(has_use: bool) {
+        let (gpu, mut x, [user, other]) = (Gpu::open(), 0, streams());
+        ok!(cuMemAllocAsync(&mut x, 8, user));
+        if has_use {
+            gpu.launch(user, "store", 1, [x, 0]);
+        }
+        ok!(cuMemFreeAsync(x, other));
+    }
+    on_each_policy(|| free_elsewhere(true), |run| _ = run.finds(&["use after free"]).says("written by kernel"));
+    on_each_policy(|| free_elsewhere(false), |run| _ = run.finds(&["use after free"]).says("by the allocation"));
+}
+
+#[test]
 fn a_reader_that_wins_its_race_by_far_is_no_read_of_unwritten_memory() {
     extern "C" fn dawdle(_: *mut c_void) {
         thread::sleep(Duration::from_millis(80));

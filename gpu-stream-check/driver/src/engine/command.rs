@@ -48,6 +48,9 @@ pub(crate) enum OperationName {
 }
 
 impl OperationName {
+    /// A stream-ordered one, or a graph's.
+    pub(crate) const ALLOCATION: Self = Self::Other("the allocation");
+
     pub(crate) fn with_definite_article(&self) -> String {
         let name = self.to_string();
         name.strip_prefix("a ").map_or(name.clone(), |noun| format!("the {noun}"))

@@ -1,7 +1,6 @@
 //! Operations, their order, and when they run. The README in this folder has the rules.
 
 mod command;
-mod doubtful;
 mod fault;
 mod host_functions;
 mod memory_wait;

@@ -29,8 +29,8 @@ pub(super) struct Finished {
     pub(super) at: Instant,
     /// The fault that it ran into, or that kept it from running.
     pub(super) result: Result,
-    /// Another that polls what it wrote follows it.
-    pub(super) signals: bool,
+    /// It is a copy or a fill of one word. Another that polls that word follows it.
+    pub(super) is_flag_write: bool,
 }
 
 pub(crate) struct Operation {
@@ -81,8 +81,8 @@ impl Operation {
         self.finished.get().map(|finished| finished.at)
     }
 
-    pub(crate) fn signals(&self) -> bool {
-        self.finished.get().is_some_and(|finished| finished.signals)
+    pub(crate) fn is_flag_write(&self) -> bool {
+        self.finished.get().is_some_and(|finished| finished.is_flag_write)
     }
 
     /// Whether all work that has yet to finish follows it. Clocks may forget it then.
@@ -133,7 +133,7 @@ impl TestStream {
         let label = StreamLabel { name: String::new(), device: 0 };
         let operation = Operation::new(Origin::of(&super::Command::Marker), label.into(), 0, position);
         operation.tick(&mut clock);
-        operation.finished.get_or_init(|| Finished { clock, at: Instant::now(), result: Ok(()), signals: false });
+        operation.finished.get_or_init(|| Finished { clock, at: Instant::now(), result: Ok(()), is_flag_write: false });
         self.0.insert(operation.into()).clone()
     }
 }

@@ -31,8 +31,8 @@ pub(super) struct Order {
     pub(super) submissions: u64,
     pub(super) submissions_when_caught_up: u64,
     signals: VecDeque<Signal>,
-    /// Kernels that other work runs beside, each with its clock so far.
-    pub(super) overtaken: Vec<(u64, Clock)>,
+    /// Work that has started and is not checked yet, by its number, with its clock so far.
+    running: Vec<(u64, Clock)>,
     pub(super) watchers: Watchers,
 }
 
@@ -41,9 +41,26 @@ pub(super) fn order() -> MutexGuard<'static, Order> {
     lock(&ORDER)
 }
 
+/// Whether unchecked work has this version of the host's clock.
+fn is_in_use(version: &Arc<Clock>) -> bool {
+    Arc::strong_count(version) > 1
+}
+
 impl Order {
     pub(super) fn host(&self) -> &Arc<Clock> {
         &self.host
+    }
+
+    pub(super) fn note_start(&mut self, operation: &Operation, mut clock: Clock) {
+        operation.tick_accesses(&mut clock);
+        self.running.push((operation.number, clock));
+        if self.older_hosts.front().is_some_and(|oldest| !is_in_use(oldest)) {
+            self.settle();
+        }
+    }
+
+    pub(super) fn note_end(&mut self, operation: &Operation) {
+        self.running.retain(|(number, _)| *number != operation.number);
     }
 
     /// The host has learnt that `operation` has finished.
@@ -56,7 +73,7 @@ impl Order {
     pub(super) fn observe_clock(&mut self, clock: &Clock) {
         // A write that the host has made already follows only what it knew then.
         self.review_watchers(Allocation::is_visible_to_host);
-        if Arc::strong_count(&self.host) > 1 {
+        if is_in_use(&self.host) {
             self.older_hosts.push_back(self.host.clone());
         }
         Arc::make_mut(&mut self.host).join(clock);
@@ -65,7 +82,6 @@ impl Order {
 
     /// Lets clocks and histories forget what the oldest unchecked submission follows.
     fn settle(&mut self) {
-        let is_in_use = |version: &Arc<Clock>| Arc::strong_count(version) > 1;
         while self.older_hosts.front().is_some_and(|oldest| !is_in_use(oldest)) {
             self.older_hosts.pop_front();
         }
@@ -93,16 +109,16 @@ impl Order {
         later.filter(|signal| signal.may_follow.contains(&number)).for_each(|signal| signal.kernel.join_into(clock));
     }
 
-    /// Makes `clock` follow the kernels that still run, whose writes no history has yet.
-    pub(super) fn follow_overtaken(&self, clock: &mut Clock) {
-        self.overtaken.iter().for_each(|(_, overtaken)| clock.join(overtaken));
+    /// Makes `clock` follow the work that still runs, whose writes no history has yet.
+    pub(super) fn follow_running(&self, clock: &mut Clock) {
+        self.running.iter().for_each(|(_, running)| clock.join(running));
     }
 
     /// The clock of all that may have written `word`.
     fn writers_of(&self, word: &MemoryWord) -> Clock {
         let mut clock = Clock::default();
         Footprint::follow_writers(&word.allocation, &word.bytes(), &mut clock);
-        self.follow_overtaken(&mut clock);
+        self.follow_running(&mut clock);
         if word.allocation.is_visible_to_host() {
             clock.join(&self.host);
         }

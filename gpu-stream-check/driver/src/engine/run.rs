@@ -17,7 +17,7 @@ use gpu_stream_ptx::Progress;
 use smallvec::SmallVec;
 
 use super::{
-    ContextFault, Operation, Work, doubtful,
+    ContextFault, Operation, Work,
     operation::Finished,
     order::{Order, order},
     scheduler::scheduler,
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     abi::Result,
     memory::Allocation,
-    races::{Access, ByteSet, Footprint},
+    races::{Access, ByteSet, Footprint, doubtful},
     report::{self, Finding, settings},
 };
 
@@ -79,18 +79,12 @@ impl Started {
         self.fault.check_work().is_err()
     }
 
-    fn clock_so_far(&self) -> Clock {
-        let mut clock = self.clock.clone();
-        self.operation.tick_accesses(&mut clock);
-        clock
-    }
-
     /// Fixes its clock.
-    fn seal(&mut self, order: &Order, result: Result, signals: bool) {
+    fn seal(&mut self, order: &Order, result: Result, is_flag_write: bool) {
         let (mut clock, at) = (std::mem::take(&mut self.clock), Instant::now());
         order.follow_signals(self.operation.number, &mut clock);
         self.operation.tick(&mut clock);
-        self.operation.finished.get_or_init(|| Finished { clock, at, result, signals });
+        self.operation.finished.get_or_init(|| Finished { clock, at, result, is_flag_write });
         if settings().is_tracing {
             report::trace(&self.operation, self.at..at, &self.after);
         }
@@ -113,33 +107,36 @@ impl Started {
         if self.has_faulted() {
             return self.finish_plain(&order());
         }
-        let submissions = order().submissions;
+        let submissions = {
+            let mut order = order();
+            order.note_start(&self.operation, self.clock.clone());
+            order.submissions
+        };
         let supervisor = Supervisor { started: &self, is_overtaken: false.into(), has_spun: false.into() };
         let mut run = Run { supervisor, effects: Effects::default() };
         let result = contain(|| work.run(&mut run));
         let result = result.unwrap_or_else(|panic| Err(report::internal_error(&self.operation.origin.name, panic)));
-        let Run { supervisor: Supervisor { is_overtaken, has_spun, .. }, effects } = run;
-        let Effects { footprint, signals, tells_host, after_check } = effects;
+        let Run { supervisor: Supervisor { has_spun, .. }, effects } = run;
+        let Effects { footprint, is_flag_write, has_fenced, after_check } = effects;
 
         let mut order = order();
-        if is_overtaken.into_inner() {
-            order.overtaken.retain(|(number, _)| *number != self.operation.number);
-        }
+        order.note_end(&self.operation);
         let polls: &[_] =
             if has_spun.into_inner() { &[Access::Poll, Access::Atomic, Access::Release] } else { &[Access::Poll] };
         footprint.acquire(&mut self.clock);
         if footprint.has(polls, |_| true) {
-            order.follow_overtaken(&mut self.clock);
+            order.follow_running(&mut self.clock);
         }
         if footprint.has(polls, |memory| memory.is_visible_to_host()) {
             self.clock.join(order.host());
         }
-        self.seal(&order, result, signals);
-        footprint.check(&self.operation);
+        self.seal(&order, result, is_flag_write);
+        let signalling: &[_] = if has_fenced || is_flag_write { &Access::WRITES } else { &[Access::Release] };
+        let signals_to_host = footprint.has(signalling, |memory| memory.is_visible_to_host());
+        footprint.check(&self.operation, |other| signals_to_host && other.number >= submissions);
         after_check.into_iter().for_each(|action| action(&self.operation));
         order.review_watchers(|watched| footprint.has_written(|written| written.number == watched.number));
-        let signalling: &[_] = if tells_host { &Access::WRITES } else { &[Access::Release] };
-        if footprint.has(signalling, |memory| memory.is_visible_to_host()) {
+        if signals_to_host {
             order.signal_to_host(&self.operation, submissions);
         }
         drop(order);
@@ -157,9 +154,8 @@ type AfterCheck = Box<dyn FnOnce(&Arc<Operation>)>;
 #[derive(Default)]
 struct Effects {
     footprint: Footprint,
-    signals: bool,
-    /// The host may take any of its writes for a flag.
-    tells_host: bool,
+    is_flag_write: bool,
+    has_fenced: bool,
     after_check: Option<AfterCheck>,
 }
 
@@ -176,18 +172,17 @@ impl<'a> Run<'a> {
 
     /// Call it once for each allocation and kind of access.
     pub(crate) fn touch(&mut self, allocation: &Arc<Allocation>, access: Access, bytes: impl Into<ByteSet>) {
-        self.effects.signals |= access == Access::Release;
         self.effects.footprint.add(allocation, access, bytes.into());
     }
 
     /// A copy or a fill has written one word, which may be a flag that a kernel or the host polls.
     pub(crate) fn note_flag_write(&mut self) {
-        (self.effects.signals, self.effects.tells_host) = (true, true);
+        self.effects.is_flag_write = true;
     }
 
     /// A kernel has run a fence, so the host may take any of its writes for a flag.
     pub(crate) fn note_fence(&mut self) {
-        self.effects.tells_host = true;
+        self.effects.has_fenced = true;
     }
 
     /// A stream-ordered allocation. Each use must follow it.
@@ -228,7 +223,6 @@ impl Supervisor<'_> {
                 scheduler().note_progress();
             }
         } else if (is_stuck || self.started.at.elapsed() > LONGEST_TURN) && !self.is_overtaken.swap(true, Relaxed) {
-            order().overtaken.push((self.started.operation.number, self.started.clock_so_far()));
             scheduler().run_others_beside();
         }
         let is_deadlocked =

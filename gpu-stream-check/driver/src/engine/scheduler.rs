@@ -14,11 +14,12 @@ use std::{
 
 use gpu_stream_cpu::tasks::TaskScheduler;
 
-use super::{Submitted, doubtful, order::order};
+use super::{Submitted, order::order};
 use crate::{
     abi::is_forked,
     lock,
     memory::Allocation,
+    races::doubtful,
     report::{self, settings},
 };
 

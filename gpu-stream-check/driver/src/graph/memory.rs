@@ -122,7 +122,7 @@ struct Allocate(Arc<GraphMemory>);
 
 impl Work for Allocate {
     fn name(&self) -> OperationName {
-        OperationName::Other("the allocation")
+        OperationName::ALLOCATION
     }
 
     fn run(&self, run: &mut Run<'_>) -> Result {

@@ -31,7 +31,7 @@ struct Allocate(Arc<Allocation>);
 
 impl Work for Allocate {
     fn name(&self) -> OperationName {
-        OperationName::Other("the allocation")
+        OperationName::ALLOCATION
     }
 
     fn run(&self, run: &mut Run<'_>) -> Result {

@@ -5,15 +5,15 @@ use std::{
     fmt::Write,
     hash::{BuildHasher, Hash},
     ops::Range,
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use foldhash::quality::FixedState;
 use serde_json::{Value, json};
 
-use super::{Access, byte_set::Lines};
+use super::{Access, byte_set::Lines, doubtful};
 use crate::{
-    engine::Operation,
+    engine::{Operation, OperationName},
     lock,
     memory::{Allocation, Free},
     report::{self, CallSite, Finding, Kind},
@@ -147,9 +147,12 @@ pub(super) fn race(allocation: &Allocation, overlap: &Overlap, mut sides: [Side<
     });
 }
 
-pub(super) fn use_after_free(allocation: &Allocation, overlap: &Overlap, user: Side<'_>, free: &Free) {
+pub(super) fn use_after_free(allocation: &Arc<Allocation>, overlap: &Overlap, user: Side<'_>, free: &Free) {
     let origin = &user.operation.origin;
-    allocation.note_race();
+    let is_use = origin.name != OperationName::ALLOCATION;
+    if is_use {
+        allocation.note_race();
+    }
     if !is_new(Kind::UseAfterFree, (&origin.name, origin.site, free.site)) {
         return;
     }
@@ -165,10 +168,11 @@ pub(super) fn use_after_free(allocation: &Allocation, overlap: &Overlap, user: S
     let headline = format!("{} are {} {when}", overlap.describe(allocation, &name), user.participle());
     let who = stream.map_or("freed by the host".to_owned(), |stream| format!("freed on {stream}"));
     let free_as_json = json!({ "access": "freed", "stream": stream, "at": freed_at });
-    report::finding(Finding {
+    let finding = Finding {
         kind: Kind::UseAfterFree,
         key: format!("{} at {used_at} and a free at {freed_at}", origin.name),
         text: text(&headline, &[user.row(&used_at), Row { who, at: freed_at }], &fix),
         details: details(allocation, &name, overlap, [user.to_json(&used_at), free_as_json], &fix),
-    });
+    };
+    if is_use { report::finding(finding) } else { doubtful::hold(allocation, finding) }
 }

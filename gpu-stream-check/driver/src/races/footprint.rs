@@ -55,8 +55,8 @@ impl Footprint {
                 Access::Atomic | Access::Release => &[Access::Release],
                 Access::Read | Access::Write => continue,
             };
-            lock(&allocation.history).for_each_in(signals, bytes, |_, other, _| {
-                if other.signals() {
+            lock(&allocation.history).for_each_in(signals, bytes, |access, other, _| {
+                if access == Access::Release || other.is_flag_write() {
                     other.join_into(clock);
                 }
             });
@@ -69,7 +69,9 @@ impl Footprint {
     }
 
     /// Enters it in its allocations' histories, and reports what it conflicts with. `operation` has finished.
-    pub(crate) fn check(&self, operation: &Arc<Operation>) {
+    ///
+    /// Those that `may_follow` it have finished while it ran, so their clocks cannot say so.
+    pub(crate) fn check(&self, operation: &Arc<Operation>, may_follow: impl Fn(&Operation) -> bool) {
         for Touched { allocation, access, bytes } in &self.touched {
             let side = Side { operation, access: *access };
             if let Some(free) = allocation.freed().filter(|_| !self.is_free) {
@@ -80,7 +82,7 @@ impl Footprint {
             lock(&allocation.history).add((operation, *access), bytes, |access, other, shared| {
                 races.entry(other.number).or_insert_with(|| (other.clone(), access, Overlap::default())).2.add(&shared);
             });
-            let mut races = Vec::from_iter(races.into_values());
+            let mut races = Vec::from_iter(races.into_values().filter(|(other, ..)| !may_follow(other)));
             races.sort_unstable_by_key(|(other, ..)| other.number);
             for (other, access, overlap) in &races {
                 let other = Side { operation: other, access: *access };

@@ -70,10 +70,10 @@ impl History {
         let mut settled_met = self.settled_met;
         self.for_each_in(access.conflicts(), bytes, |other_access, other, shared| {
             settled_met += usize::from(other.has_settled());
-            let polls_signal =
-                (access == Access::Poll && other.signals()) || (other_access == Access::Poll && operation.signals());
+            let polls_flag = (access == Access::Poll && other.is_flag_write())
+                || (other_access == Access::Poll && operation.is_flag_write());
             // The other can follow this one if it ran during it, and saw its signal.
-            if !(operation.follows(other) || other.follows(operation) || polls_signal) {
+            if !(operation.follows(other) || other.follows(operation) || polls_flag) {
                 on_race(other_access, other, shared);
             }
         });

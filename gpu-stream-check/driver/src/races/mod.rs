@@ -1,6 +1,7 @@
 //! Which operations have touched which bytes, and where two of them conflict.
 
 mod byte_set;
+pub(crate) mod doubtful;
 mod findings;
 mod footprint;
 mod history;

@@ -1,4 +1,7 @@
-//! Findings of unwritten memory that are held back, as the kernel may only have won a race with its writer.
+//! Findings that are held back, as they may only be an effect of a mistake that is yet to be found.
+//!
+//! A kernel that reads unwritten memory may have won a race with its writer. A free that is not ordered after the allocation is not
+//! ordered after the uses either, which say more.
 
 use std::{
     collections::BTreeSet,
@@ -19,19 +22,19 @@ struct Doubtful {
 
 static DOUBTFUL: Mutex<Doubtful> = Mutex::new(Doubtful { held: Vec::new(), keys: BTreeSet::new() });
 
-pub(super) fn hold(allocation: &Arc<Allocation>, finding: Finding) {
+pub(crate) fn hold(allocation: &Arc<Allocation>, finding: Finding) {
     let mut doubtful = lock(&DOUBTFUL);
     if !allocation.has_raced() && doubtful.keys.insert(finding.key.clone()) {
         doubtful.held.push((allocation.clone(), finding));
     }
 }
 
-pub(super) fn is_any_held() -> bool {
+pub(crate) fn is_any_held() -> bool {
     !lock(&DOUBTFUL).held.is_empty()
 }
 
-/// Reports those that no race has explained. The lock is kept meanwhile, so that no other thread goes on to end the process.
-pub(super) fn report() {
+/// Reports those that nothing has explained. The lock is kept meanwhile, so that no other thread goes on to end the process.
+pub(crate) fn report() {
     let Doubtful { held, keys } = &mut *lock(&DOUBTFUL);
     for (allocation, finding) in held.drain(..) {
         match allocation.has_raced() {
