@@ -108,6 +108,24 @@ fn the_plain_stores_of_a_kernel_that_signals_are_no_signals() {
 }
 
 #[test]
+fn a_race_with_an_allocation_gives_way_to_one_with_its_first_write() {
+    fn use_elsewhere(is_filled: bool, kernel: &str) {
+        let (gpu, mut x, [owner, other]) = (Gpu::open(), 0, streams());
+        ok!(cuMemAllocAsync(&mut x, 128, owner));
+        if is_filled {
+            ok!(cuMemsetD8Async(x, 0, 128, owner));
+        }
+        gpu.launch(other, kernel, 32, [x, 4]);
+        ok!(cuStreamSynchronize(other));
+    }
+    for seed in ["0", "1", "2", "4", "5"] {
+        check_with(&["--seed", seed], || use_elsewhere(true, "load")).finds(&["race"]).says("after the fill");
+    }
+    on_each_policy(|| use_elsewhere(true, "store"), |run| _ = run.finds(&["race"]).says("after the fill"));
+    on_each_policy(|| use_elsewhere(false, "store"), |run| _ = run.finds(&["race"]).says("after the allocation"));
+}
+
+#[test]
 fn a_free_that_follows_nothing_is_one_finding() {
     fn free_elsewhere(has_use: bool) {
         let (gpu, mut x, [user, other]) = (Gpu::open(), 0, streams());

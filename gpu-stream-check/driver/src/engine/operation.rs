@@ -13,7 +13,7 @@ use gpu_stream_core::{
     backend::{Clock, Frontier},
 };
 
-use super::Origin;
+use super::{OperationName, Origin};
 use crate::abi::Result;
 
 /// What findings and traces call a stream. The lanes of a graph have the label of the stream that it is launched on.
@@ -79,6 +79,10 @@ impl Operation {
 
     pub(crate) fn finished_at(&self) -> Option<Instant> {
         self.finished.get().map(|finished| finished.at)
+    }
+
+    pub(crate) fn is_allocation(&self) -> bool {
+        self.origin.name == OperationName::ALLOCATION
     }
 
     pub(crate) fn is_flag_write(&self) -> bool {

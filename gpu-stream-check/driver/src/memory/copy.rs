@@ -9,7 +9,6 @@ use super::{
 use crate::{
     abi::{Handle, Result, Status, require},
     engine::{OperationName, Run, Work},
-    lock,
     races::Access,
     report,
 };

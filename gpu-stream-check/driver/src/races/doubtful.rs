@@ -1,7 +1,7 @@
 //! Findings that are held back, as they may only be an effect of a mistake that is yet to be found.
 //!
-//! A kernel that reads unwritten memory may have won a race with its writer. A free that is not ordered after the allocation is not
-//! ordered after the uses either, which say more.
+//! A kernel that reads unwritten memory may have won a race with its writer. What is not ordered after a stream-ordered
+//! allocation is seldom ordered after the uses that follow it, and a finding with one of those has the better fix.
 
 use std::{
     collections::BTreeSet,

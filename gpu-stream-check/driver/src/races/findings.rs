@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Access, byte_set::Lines, doubtful};
 use crate::{
-    engine::{Operation, OperationName},
+    engine::Operation,
     lock,
     memory::{Allocation, Free},
     report::{self, CallSite, Finding, Kind},
@@ -125,8 +125,11 @@ fn fix_by_waiting(earlier: &Operation, later: &Operation) -> String {
     format!("record an event on {producer} after {first}, and make {consumer} wait for it before {second}")
 }
 
-pub(super) fn race(allocation: &Allocation, overlap: &Overlap, mut sides: [Side<'_>; 2]) {
-    allocation.note_race();
+pub(super) fn race(allocation: &Arc<Allocation>, overlap: &Overlap, mut sides: [Side<'_>; 2]) {
+    let are_uses = !sides.iter().any(|side| side.operation.is_allocation());
+    if are_uses {
+        allocation.note_race();
+    }
     if !is_new(Kind::Race, sides.map(|side| (&side.operation.origin.name, side.operation.origin.site))) {
         return;
     }
@@ -139,17 +142,18 @@ pub(super) fn race(allocation: &Allocation, overlap: &Overlap, mut sides: [Side<
     let fix = fix_by_waiting(earlier.operation, later.operation);
     let name = allocation.name_for(later.operation.origin.site);
     let headline = format!("nothing orders two accesses to {}", overlap.describe(allocation, &name));
-    report::finding(Finding {
+    let finding = Finding {
         kind: Kind::Race,
         key: key.join(" and "),
         text: text(&headline, &[earlier.row(&places[0]), later.row(&places[1])], &fix),
         details: details(allocation, &name, overlap, [earlier.to_json(&places[0]), later.to_json(&places[1])], &fix),
-    });
+    };
+    if are_uses { report::finding(finding) } else { doubtful::hold(allocation, finding) }
 }
 
 pub(super) fn use_after_free(allocation: &Arc<Allocation>, overlap: &Overlap, user: Side<'_>, free: &Free) {
     let origin = &user.operation.origin;
-    let is_use = origin.name != OperationName::ALLOCATION;
+    let is_use = !user.operation.is_allocation();
     if is_use {
         allocation.note_race();
     }

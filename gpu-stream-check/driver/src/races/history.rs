@@ -78,8 +78,9 @@ impl History {
             }
         });
         for lines in bytes.lines() {
-            // A write follows each earlier access to its bytes, or has just been reported.
-            if access == Access::Write {
+            // A write follows each earlier access to its bytes, or has just been reported. But a race with an allocation
+            // gives way to one with the work after it.
+            if access == Access::Write && !operation.is_allocation() {
                 self.shadows.iter_mut().for_each(|shadow| shadow.remove(lines));
             }
             self.shadows[access as usize].add(lines, operation);
