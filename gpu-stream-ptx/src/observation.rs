@@ -12,6 +12,11 @@ pub trait MemoryMap: Sync {
     /// The region that has `address`. Only its first row and its rights count, not its name.
     fn region_at(&self, address: u64) -> Option<Region<'_>>;
 
+    /// Whether these bytes, which no region has, are valid memory that a GPU would let a kernel use too.
+    fn is_padding(&self, _addresses: Range<u64>) -> bool {
+        false
+    }
+
     /// For a report: the name and addresses of the memory that has `address`, and of that next to it on either side.
     fn named_near(&self, address: u64) -> Vec<(String, Range<u64>)>;
 }
@@ -31,7 +36,7 @@ pub struct Footprint {
     pub strong_reads: Lines,
     /// By atomics, and by volatile, relaxed and releasing stores.
     pub strong_writes: Lines,
-    /// Whether one of the strong writes is volatile, releases, exchanges, or follows a fence.
+    /// Whether one of the strong writes is volatile, releases, exchanges with no comparison, or follows a fence.
     pub has_released: bool,
     /// Whether any thread has run a fence.
     pub has_fenced: bool,
@@ -40,7 +45,7 @@ pub struct Footprint {
 /// What came of [`Kernel::observe`].
 #[derive(Debug)]
 pub struct Observation {
-    /// The first report of each kind that would not stop a GPU: of unwritten memory, a shared race, and different barriers.
+    /// The first report of each kind that would not stop a GPU: of padding, unwritten memory, a shared race, and different barriers.
     pub reports: Vec<Report>,
     /// Why the launch was stopped, if it was.
     pub outcome: Result<(), Box<Report>>,
@@ -90,7 +95,7 @@ impl Kernel {
     /// As [`run`](Self::run), but the launch may also touch `memory`, and goes on where a GPU would.
     ///
     /// # Safety
-    /// - As for `run`, also of each region that `memory` gives, until this returns.
+    /// - As for `run`, also of each region and all padding that `memory` gives, until this returns.
     #[doc(hidden)]
     pub unsafe fn observe(&self, launch: &Launch<'_>, memory: &dyn MemoryMap) -> Observation {
         // SAFETY: the caller's duty.

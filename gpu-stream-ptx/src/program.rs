@@ -269,6 +269,8 @@ pub(crate) struct Atomic {
     pub(crate) operand: Slot,
     /// Gets the old value.
     pub(crate) result: Option<Slot>,
+    /// What other launches take it for. To them a plain compare-and-swap is an update, such as a float's maximum, and no unlock.
+    pub(crate) strength_between_launches: Strength,
 }
 
 #[derive(Clone, Copy)]

@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = tests![
     function_belongs_to_its_context,
     occupancy_follows_threads_and_shared_memory,
     misaligned_store_faults.with_finding("misaligned"),
+    short_overrun_is_no_fault.with_finding("out of bounds"),
     store_past_shared_memory_faults.with_finding("out of bounds"),
     failed_assertion_faults,
     endless_recursion_faults,
@@ -196,6 +197,12 @@ unsafe fn faults(items: &str, argument: impl FnOnce() -> u64, fault: CUresult) {
 unsafe fn misaligned_store_faults() {
     let kernel = ".entry k(.param .u64 p) { .reg .b64 a; ld.param.u64 a, [p]; st.global.u32 [a], 1; }";
     faults(kernel, || allocate(8) + 1, CUresult::CUDA_ERROR_MISALIGNED_ADDRESS);
+}
+
+unsafe fn short_overrun_is_no_fault() {
+    context();
+    ok!(Kernels::load().store(NULL_STREAM, allocate(4) + 60_000, 1));
+    ok!(cuCtxSynchronize());
 }
 
 unsafe fn store_past_shared_memory_faults() {

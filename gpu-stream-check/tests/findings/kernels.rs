@@ -80,7 +80,7 @@ impl Gpu {
 fn overrun_names_the_allocation_thread_stream_and_line() {
     let run = check(|| {
         let gpu = Gpu::new(0);
-        assert_eq!(gpu.run("st.u32 [%own], 1;", 91, gpu.allocate(360)), Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
+        assert_eq!(gpu.run("st.u32 [%own], 1;", 91, gpu.allocate(360)), Ok(()));
     });
     run.finds(&["out of bounds"]).says("out of bounds: kernel \"k\" wrote element 90 of allocation 1 (360 bytes");
     run.says("which has 90")
@@ -90,15 +90,19 @@ fn overrun_names_the_allocation_thread_stream_and_line() {
 }
 
 #[test]
-fn allowed_overrun_may_use_the_padding_and_no_more() {
-    check_with(&["--allow", "out of bounds"], || {
+fn short_overrun_hides_no_later_finding_and_a_long_one_faults() {
+    fn program() {
         let gpu = Gpu::new(0);
-        let (body, memory) = ("ld.u32 %r, [%own]; st.u32 [%own], 1;", gpu.upload(&[0u32; 90]));
-        assert_eq!(gpu.run(body, 128, memory), Ok(()));
-        assert_eq!(gpu.run(body, 129, memory), Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
-    })
-    .finds(&[])
-    .says("this is allowed, but has stopped its context: kernel \"k\" read element 128");
+        let memory = gpu.upload(&[0u32; 90]);
+        assert_eq!(gpu.run("ld.u32 %r, [%own]; add.u32 %r, %r, 1; st.u32 [%own], %r;", 1024, memory), Ok(()));
+        assert_eq!(gpu.download(memory), [1; 90]);
+        assert_eq!(gpu.run("ld.u32 %r, [%own]; st.u32 [%own], %r;", 1, gpu.allocate(4)), Ok(()));
+        assert_eq!(gpu.run("\n st.u32 [%p+100000], 1;", 1, memory), Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
+    }
+    check(program).finds(&["out of bounds", "uninitialised", "out of bounds"]).says("read element 90 of");
+    check_with(&["--allow", "out of bounds"], program)
+        .finds(&["uninitialised"])
+        .says("this is allowed, but has stopped its context: kernel \"k\" wrote element 25000");
 }
 
 #[test]

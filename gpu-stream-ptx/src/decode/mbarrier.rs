@@ -54,7 +54,13 @@ impl<'a> Decoder<'_, 'a> {
                 let update: AtomicUpdate = if operation == "arrive" { arrive } else { arrive_and_drop };
                 let kind = AtomicKind::Update { global: update, shared: update, accumulates: true };
                 let (operand, result) = (self.widened(count, 1, Type::B64), Some(self.output(state, Type::B64)?.slot));
-                self.emit_rare(RareOp::Atomic(Atomic { access, kind, operand, result }));
+                self.emit_rare(RareOp::Atomic(Atomic {
+                    access,
+                    kind,
+                    operand,
+                    result,
+                    strength_between_launches: access.strength,
+                }));
             }
             (Some("test_wait" | "try_wait"), [is_complete, barrier, phase, ..]) => {
                 let (access, state) =

@@ -206,6 +206,10 @@ impl<'a> Decoder<'_, 'a> {
             (AtomicKind::Update { .. }, Strength::Weak | Strength::Relaxed) => Strength::Relaxed,
             _ => Strength::Release,
         };
+        let strength_between_launches = match (kind, shape.strength) {
+            (AtomicKind::CompareExchange { .. }, Strength::Weak | Strength::Relaxed) => Strength::Relaxed,
+            _ => strength,
+        };
         let whole = self.access(target, Shape { count: 1, strength, ..shape })?;
         let inputs = self.inputs(operand, of, count)?;
         let results = match result {
@@ -217,7 +221,8 @@ impl<'a> Decoder<'_, 'a> {
             results.iter().map(|result| if count > 1 { self.temporary() } else { result.slot }).collect();
         for (index, operand) in inputs.into_iter().enumerate() {
             let access = Access { offset: whole.offset.wrapping_add(u64::from(of.bytes) * index as u64), ..whole };
-            self.emit_rare(RareOp::Atomic(Atomic { access, kind, operand, result: olds.get(index).copied() }));
+            let result = olds.get(index).copied();
+            self.emit_rare(RareOp::Atomic(Atomic { access, kind, operand, result, strength_between_launches }));
         }
         for (result, old) in results.into_iter().zip(olds).filter(|(result, old)| result.slot != *old) {
             self.emit_move(result.slot, old, of.rows());

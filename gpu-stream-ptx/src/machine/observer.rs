@@ -2,7 +2,7 @@
 
 use std::sync::{
     Mutex,
-    atomic::{AtomicU8, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
 };
 
 use super::{
@@ -18,6 +18,7 @@ use crate::{Check, Report, registers::LANES};
 pub(super) struct Observer {
     /// The bit of each check that has a report.
     reported: AtomicU8,
+    has_reported_overrun: AtomicBool,
     pub(super) reports: Mutex<Vec<Report>>,
     /// Those that no host thread is using.
     #[allow(clippy::vec_box, reason = "a block takes one for each turn")]
@@ -68,6 +69,14 @@ impl Executor<'_, '_> {
     #[cold]
     pub(super) fn found(&self, check: Check, fault: impl FnOnce() -> Box<Fault>) -> Outcome {
         self.grid.found(check, fault, |fault| self.report_of(*fault))
+    }
+
+    /// An access to padding, after which an observed launch goes on.
+    #[cold]
+    pub(super) fn found_overrun(&self, fault: impl FnOnce() -> Box<Fault>) {
+        if let Some(observer) = self.grid.observer.filter(|it| !it.has_reported_overrun.swap(true, Relaxed)) {
+            lock(&observer.reports).push(*self.report_of(*fault()));
+        }
     }
 
     /// For a fault that does not reach the warp.

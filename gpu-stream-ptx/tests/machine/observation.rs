@@ -119,6 +119,8 @@ fn releases_fences_and_variables_are_noted() {
         ("membar.gl; red.add.u32 [%out], 1;", (true, true)),
         ("st.volatile.u32 [%out], 1;", (true, false)),
         ("atom.exch.b32 %r0, [%out], 1;", (true, false)),
+        ("atom.cas.b32 %r0, [%out], 0, 1;", (false, false)),
+        ("atom.release.gpu.cas.b32 %r0, [%out], 0, 1;", (true, false)),
         ("st.volatile.shared.u32 [%mine], 1;", (false, false)),
     ] {
         let footprint = observe("", body, [1, 1], true).observation.footprint;

@@ -18,11 +18,8 @@ use crate::{
     lock,
     memory::{Allocation, MemoryKind, table},
     races::{Access, ByteSet},
-    report::{CallSite, Kind, settings},
+    report::CallSite,
 };
-
-/// A GPU hands out memory in units of this many bytes, so it does not notice an overrun within the last.
-const ALLOCATION_UNIT: u64 = 512;
 
 /// Whether the kernels of `context` can touch `allocation`.
 pub(crate) fn can_reach(context: &Context, allocation: &Allocation) -> bool {
@@ -41,13 +38,6 @@ fn is_writable(allocation: &Allocation) -> bool {
     }
 }
 
-/// The bytes after `allocation` that a kernel may use.
-fn allowed_padding(allocation: &Allocation) -> Range<u64> {
-    let is_lent = matches!(allocation.kind, MemoryKind::Variable { .. } | MemoryKind::Registered { .. });
-    let end = allocation.addresses.end;
-    end..if !is_lent && settings().allows(Kind::OutOfBounds) { end.next_multiple_of(ALLOCATION_UNIT) } else { end }
-}
-
 pub(super) struct Reach<'a> {
     module: &'a Module,
     /// Of the launch.
@@ -59,6 +49,14 @@ pub(super) struct Reach<'a> {
 impl<'a> Reach<'a> {
     pub(super) fn new(module: &'a Module, site: CallSite) -> Self {
         Self { module, site, reached: Mutex::default() }
+    }
+
+    fn keep_if_reachable(&self, allocation: Arc<Allocation>) -> Option<&Allocation> {
+        can_reach(&self.module.context, &allocation).then(|| {
+            let kept = Arc::as_ptr(lock(&self.reached).entry(allocation.addresses.start).or_insert(allocation));
+            // SAFETY: `reached` keeps it for as long as `self` lives.
+            unsafe { &*kept }
+        })
     }
 
     pub(super) fn has_host_memory(&self) -> bool {
@@ -96,20 +94,19 @@ impl<'a> Reach<'a> {
 
 impl MemoryMap for Reach<'_> {
     fn region_at(&self, address: u64) -> Option<Region<'_>> {
-        let [Some(allocation), _] = table::around(address) else { return None };
-        if address >= allowed_padding(&allocation).end || !can_reach(&self.module.context, &allocation) {
-            return None;
-        }
-        let kept = Arc::as_ptr(lock(&self.reached).entry(allocation.addresses.start).or_insert(allocation));
-        // SAFETY: `reached` keeps it for as long as `self` lives.
-        let allocation = unsafe { &*kept };
-        let is_within = allocation.addresses.contains(&address);
-        let Range { start, end } = if is_within { allocation.addresses.clone() } else { allowed_padding(allocation) };
-        let mut region = Region::read_only("", start, end - start);
+        let allocation = self.keep_if_reachable(table::find(address)?)?;
+        let mut region = Region::read_only("", allocation.addresses.start, allocation.len());
         region.is_writable = is_writable(allocation);
         // Of freed memory, the use is the finding.
-        region.written = allocation.written.as_ref().filter(|_| is_within && allocation.freed().is_none());
+        region.written = allocation.written.as_ref().filter(|_| allocation.freed().is_none());
         Some(region)
+    }
+
+    fn is_padding(&self, Range { start, end }: Range<u64>) -> bool {
+        let [before, _] = table::around(start);
+        let has_them =
+            |allocation: &Arc<Allocation>| allocation.padding().contains(&start) && end <= allocation.padding().end;
+        before.filter(has_them).and_then(|allocation| self.keep_if_reachable(allocation)).is_some()
     }
 
     fn named_near(&self, address: u64) -> Vec<(String, Range<u64>)> {

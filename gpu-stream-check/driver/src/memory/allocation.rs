@@ -30,6 +30,8 @@ use crate::{
 
 /// A multiple of every system's page size.
 const LARGEST_PAGE: u64 = 64 << 10;
+/// An overrun into this much of the gap is a finding but no fault. A GPU maps whole pages, so it seldom notices one.
+const PADDING: u64 = 64 << 10;
 /// New device memory starts with junk, so that a missing write shows. More would commit pages that nothing may use.
 const JUNK: (u8, usize) = (0xCD, 64 << 10);
 /// How many copies back a race is looked for. They may form a cycle.
@@ -194,6 +196,11 @@ impl Allocation {
 
     pub(crate) fn is_registered_read_only(&self) -> bool {
         matches!(self.kind, MemoryKind::Registered { flags } if flags & READ_ONLY != 0)
+    }
+
+    /// Valid memory after its end, which belongs to nothing.
+    pub(crate) fn padding(&self) -> Range<u64> {
+        self.addresses.end..self.end_with_gap().min(self.addresses.end + PADDING)
     }
 
     pub(crate) fn is_visible_to_host(&self) -> bool {

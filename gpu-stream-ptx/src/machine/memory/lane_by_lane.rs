@@ -101,7 +101,7 @@ impl<'a> Executor<'_, 'a> {
             }
             _ => return Err(self.memory_fault(Problem::OutOfBounds, at, address)),
         };
-        // SAFETY: it is aligned, and each of its bytes lies in the block's shared memory or in a span that allows its kind.
+        // SAFETY: it is aligned, and each of its bytes lies in the block's shared memory or in a span that allows its kind, or in padding.
         Ok(Target::Host { memory: unsafe { Checked::new(host_address, bytes) }, can_race })
     }
 
@@ -119,6 +119,11 @@ impl<'a> Executor<'_, 'a> {
         // It may lie across regions that adjoin.
         loop {
             let Some(span) = self.block.spans.find(&self.grid.global, self.group.pc, next, is_write) else {
+                if self.grid.global.map.is_some_and(|map| map.is_padding(next..end)) {
+                    self.found_overrun(|| self.memory_fault(Problem::OutOfBounds, at, next));
+                    has_value = true;
+                    break;
+                }
                 let is_readable = is_write && self.grid.global.find(next, false).is_some();
                 return Err(self.memory_fault(
                     if is_readable { Problem::ReadOnly } else { Problem::OutOfBounds },
@@ -227,6 +232,9 @@ impl<'a> Executor<'_, 'a> {
             is_global |= at.space == Space::Global;
         }
         self.release(access.strength, is_global);
+        if is_global {
+            self.record_release(access.strength);
+        }
         Ok(())
     }
 
@@ -269,6 +277,9 @@ impl<'a> Executor<'_, 'a> {
                 (is_global || at.space == Space::Global, has_changed || change.old != change.new);
         }
         self.release(access.strength, is_global && has_changed);
+        if is_global && has_changed {
+            self.record_release(atomic.strength_between_launches);
+        }
         self.acquire(is_global);
         if !has_changed {
             self.note_poll();

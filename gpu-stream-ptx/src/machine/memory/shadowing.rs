@@ -45,11 +45,20 @@ impl Executor<'_, '_> {
         self.block.order.iter_mut().for_each(|order| order.acquire_by_atomic(self.warp, is_global));
     }
 
+    fn releases(&self, strength: Strength) -> bool {
+        strength == Strength::Release || (strength == Strength::Relaxed && self.block.has_fenced)
+    }
+
+    /// Tells the footprint of a write to global memory.
+    pub(super) fn record_release(&mut self, strength: Strength) {
+        let releases = self.releases(strength);
+        self.block.recorder.iter_mut().for_each(|recorder| recorder.has_released |= releases);
+    }
+
     pub(super) fn release(&mut self, strength: Strength, is_global: bool) {
-        if !(strength == Strength::Release || (strength == Strength::Relaxed && self.block.has_fenced)) {
+        if !self.releases(strength) {
             return;
         }
-        self.block.recorder.iter_mut().for_each(|recorder| recorder.has_released |= is_global);
         if let Some(order) = &mut self.block.order {
             order.release_by_atomic(self.warp);
             if let Some(shadow) = self.grid.global_shadow.as_ref().filter(|_| is_global) {

@@ -54,7 +54,10 @@ pub fn lines(return_addresses: &[usize]) -> Vec<String> {
         }
     }
     let best = ranked.iter().map(|&(rank, _)| rank).min();
-    ranked.into_iter().filter(|&(rank, _)| Some(rank) == best).map(|(_, line)| line).collect()
+    let mut lines = Vec::from_iter(ranked.into_iter().filter(|&(rank, _)| Some(rank) == best).map(|(_, line)| line));
+    // A closure and its caller are often on one line.
+    lines.dedup();
+    lines
 }
 
 fn calls_at(return_address: usize) -> Vec<Call> {
