@@ -21,6 +21,12 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// What a finding says in place of a source line, and how to get one.
+const HINTS: [(&str, &str); 2] = [
+    ("+0x", "for the program's source lines, build it with debug info"),
+    (" of the PTX", "for a kernel's source lines, compile it with -lineinfo"),
+];
+
 pub struct Collector {
     seed: Option<u64>,
     driver_was_loaded: bool,
@@ -106,6 +112,11 @@ impl Collector {
     pub fn print_summary(&mut self) {
         if !self.driver_was_loaded {
             self.notice("no process loaded the CUDA driver, so nothing was checked".into());
+        }
+        for (words, hint) in HINTS {
+            if self.findings.iter().filter_map(|it| it["message"].as_str()).any(|it| it.contains(words)) {
+                print_notice(hint);
+            }
         }
         if self.has_findings() {
             let count = self.findings.len();

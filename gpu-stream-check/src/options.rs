@@ -66,7 +66,7 @@ impl Options {
 }
 
 fn kind(text: &str) -> Result<Kind, String> {
-    let name = text.replace('-', " ");
+    let name = text.replace('-', " ").replace("uninitialized", "uninitialised");
     KINDS.into_iter().find(|kind| kind.name() == name).ok_or_else(|| format!("the kinds are {}", kinds()))
 }
 

@@ -94,7 +94,8 @@ fn a_name_cannot_forge_a_finding() {
     let name = "./x\ndeadlock: \u{1b}[2J\rbarrier: \"";
     fs::rename(folder.path().join("fills"), folder.path().join(name)).unwrap();
     let ended = run(tool(&["--trace", "trace"]).arg(name).current_dir(&folder));
-    assert_eq!(ended.exits_with(86).says("\\u{1b}[2J\\rbarrier").headings(), ONE_RACE);
+    ended.exits_with(86).says("\\u{1b}[2J\\rbarrier").says("build it with debug info");
+    assert_eq!(ended.headings(), ["race:", "gpu-stream-check:", "gpu-stream-check:"]);
     assert_eq!(read_json(&folder.path().join("trace"))["traceEvents"][0]["args"]["name"], name[2..]);
 }
 
