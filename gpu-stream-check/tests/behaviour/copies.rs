@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = tests![
     rectangles_are_copied,
     boxes_are_copied,
     copies_cross_contexts,
+    a_synchronous_copy_is_ordered_with_both_contexts_per_thread_streams,
     copies_cross_devices.with_two_devices(),
 ];
 
@@ -268,6 +269,25 @@ unsafe fn copy_between_contexts(make_current: unsafe fn() -> CUcontext) {
 
 unsafe fn copies_cross_contexts() {
     copy_between_contexts(created_context);
+}
+
+unsafe fn a_synchronous_copy_is_ordered_with_both_contexts_per_thread_streams() {
+    let per_thread = 2 as CUstream;
+    let (source_context, source) = (context(), upload(&[1u32]));
+    let (target_context, target) = (created_context(), upload(&[0u32]));
+    let copy = || by_name!(cuMemcpyPeer_ptds(target, target_context, source, source_context, 4usize));
+    // The driver may load code for its first copy, which would wait for the gate.
+    ok!(copy());
+    for (held, later) in [(source_context, target_context), (target_context, source_context)] {
+        ok!(cuCtxSetCurrent(held));
+        let gate = Gate::holding(per_thread);
+        ok!(cuCtxSetCurrent(target_context));
+        ok!(gate.does_not_block(copy));
+        ok!(cuCtxSetCurrent(later));
+        let event = event();
+        ok!(cuEventRecord(event, per_thread));
+        ok!(gate.blocks(|| cuEventSynchronize(event)));
+    }
 }
 
 unsafe fn copies_cross_devices() {
