@@ -193,6 +193,29 @@ fn pooled_memory_is_used_between_its_allocation_and_its_free() {
 }
 
 #[test]
+fn free_that_overtakes_a_use_does_not_hide_its_race() {
+    fn race_and_free(free: fn(Stream, CUdeviceptr)) {
+        let [owner, user] = Stream::pair_on(0);
+        let memory = owner.allocate();
+        user.wait_for(owner);
+        user.fill(memory);
+        owner.copy(allocate(), memory, BYTES);
+        free(owner, memory);
+        owner.synchronize();
+    }
+    for seed in ["1", "2", "3", "4"] {
+        check_with(&["--seed", seed], || race_and_free(Stream::free)).finds(&["race", "use after free"]);
+        check_with(&["--seed", seed], || {
+            race_and_free(|owner, memory| {
+                owner.synchronize();
+                free(memory);
+            })
+        })
+        .finds(&["race", "use after free"]);
+    }
+}
+
+#[test]
 fn use_after_a_finished_free_is_found_or_refused() {
     check(|| {
         let [stream, _] = Stream::pair_on(0);

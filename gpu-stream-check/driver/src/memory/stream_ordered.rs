@@ -53,8 +53,8 @@ impl Work for Release {
     fn run(&self, run: &mut Run<'_>) -> Result {
         let (allocation, is_by_host) = (self.allocation.clone(), self.is_by_host);
         run.free(&self.allocation, move |operation| {
-            let Free { site, operation } = operation.into();
-            table::retire(&allocation, Free { site, operation: operation.filter(|_| !is_by_host) });
+            let free = Free { site: operation.origin.site, operation: (!is_by_host).then(|| operation.clone()) };
+            table::retire_by(operation, &allocation, free);
         });
         Ok(())
     }

@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use super::{Allocation, Free};
-use crate::{lock, races::History, report::CallSite};
+use crate::{engine::Operation, lock, races::History, report::CallSite};
 
 /// How many freed allocations keep their addresses, and how many bytes of addresses they may have in all.
 const QUARANTINE: (usize, u64) = (4096, 256 << 30);
@@ -17,10 +17,16 @@ struct Table {
     /// The starts and lengths of those that are freed, the oldest first.
     quarantine: VecDeque<(u64, u64)>,
     quarantined_bytes: u64,
+    /// Frees that may have overtaken a use, with the allocations whose histories that use needs. The oldest first.
+    unsettled_frees: VecDeque<(Arc<Operation>, Weak<Allocation>)>,
 }
 
-static TABLE: Mutex<Table> =
-    Mutex::new(Table { by_start: BTreeMap::new(), quarantine: VecDeque::new(), quarantined_bytes: 0 });
+static TABLE: Mutex<Table> = Mutex::new(Table {
+    by_start: BTreeMap::new(),
+    quarantine: VecDeque::new(),
+    quarantined_bytes: 0,
+    unsettled_frees: VecDeque::new(),
+});
 
 pub(crate) fn insert(allocation: Allocation) -> Arc<Allocation> {
     let allocation = Arc::new(allocation);
@@ -57,11 +63,27 @@ pub(crate) fn remove(allocation: &Allocation) {
     lock(&TABLE).by_start.remove(&allocation.addresses.start);
 }
 
-/// Frees it for good. Call it once, and after the free's own check.
+/// Frees it for good. Call it once.
 pub(crate) fn retire(allocation: &Allocation, free: Free) {
+    quarantine(allocation, free);
+    *lock(&allocation.history) = History::default();
+}
+
+/// The same for a free that has been checked as `operation`. The history stays until all work that is left follows that.
+pub(crate) fn retire_by(operation: &Arc<Operation>, allocation: &Arc<Allocation>, free: Free) {
+    quarantine(allocation, free);
+    let frees = &mut lock(&TABLE).unsettled_frees;
+    frees.push_back((operation.clone(), Arc::downgrade(allocation)));
+    while frees.len() > QUARANTINE.0 || frees.front().is_some_and(|(oldest, _)| oldest.has_settled()) {
+        if let Some(allocation) = frees.pop_front().and_then(|(_, allocation)| allocation.upgrade()) {
+            *lock(&allocation.history) = History::default();
+        }
+    }
+}
+
+fn quarantine(allocation: &Allocation, free: Free) {
     _ = allocation.request_free();
     allocation.mark_freed(free);
-    *lock(&allocation.history) = History::default();
     let mut table = lock(&TABLE);
     table.quarantine.push_back((allocation.addresses.start, allocation.len()));
     table.quarantined_bytes += allocation.len();

@@ -76,12 +76,16 @@ impl Footprint {
             let side = Side { operation, access: *access };
             if let Some(free) = allocation.freed().filter(|_| !self.is_free) {
                 findings::use_after_free(allocation, &Overlap::of(bytes.lines()), side, &free);
-                continue;
             }
             let mut races = HashMap::<_, (Arc<Operation>, Access, Overlap)>::default();
-            lock(&allocation.history).add((operation, *access), bytes, |access, other, shared| {
+            let on_race = |access, other: &Arc<Operation>, shared| {
                 races.entry(other.number).or_insert_with(|| (other.clone(), access, Overlap::default())).2.add(&shared);
-            });
+            };
+            // A free leaves the history as it is, for a use that it has overtaken.
+            match self.is_free {
+                true => lock(&allocation.history).find_races((operation, *access), bytes, on_race),
+                false => lock(&allocation.history).add((operation, *access), bytes, on_race),
+            }
             let mut races = Vec::from_iter(races.into_values().filter(|(other, ..)| !may_follow(other)));
             races.sort_unstable_by_key(|(other, ..)| other.number);
             for (other, access, overlap) in &races {

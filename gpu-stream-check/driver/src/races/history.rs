@@ -60,8 +60,8 @@ impl History {
         }
     }
 
-    /// Adds an access of an operation that has finished, and gives `on_race` the earlier ones that it races with.
-    pub(super) fn add(
+    /// Gives `on_race` the accesses that race with one of an operation that has finished.
+    pub(super) fn find_races(
         &mut self,
         (operation, access): (&Arc<Operation>, Access),
         bytes: &ByteSet,
@@ -77,6 +77,17 @@ impl History {
                 on_race(other_access, other, shared);
             }
         });
+        self.settled_met = settled_met;
+    }
+
+    /// Finds the races of an access, and adds it.
+    pub(super) fn add(
+        &mut self,
+        (operation, access): (&Arc<Operation>, Access),
+        bytes: &ByteSet,
+        on_race: impl FnMut(Access, &Arc<Operation>, Lines),
+    ) {
+        self.find_races((operation, access), bytes, on_race);
         for lines in bytes.lines() {
             // A write follows each earlier access to its bytes, or has just been reported. But a race with an allocation
             // gives way to one with the work after it.
@@ -85,8 +96,7 @@ impl History {
             }
             self.shadows[access as usize].add(lines, operation);
         }
-        self.settled_met = settled_met;
-        if self.len().max(settled_met) > SMALL.max(2 * self.len_when_swept) {
+        if self.len().max(self.settled_met) > SMALL.max(2 * self.len_when_swept) {
             self.shadows.iter_mut().for_each(Shadow::remove_settled);
             (self.len_when_swept, self.settled_met) = (self.len(), 0);
         }
