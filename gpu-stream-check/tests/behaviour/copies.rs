@@ -227,6 +227,26 @@ unsafe fn boxes_are_copied() {
     ok!(copy(peer));
 }
 
+/// Expects a synchronous copy to come after the work on both contexts' `default_stream`, and before their later work.
+unsafe fn expect_ordered_in_both(
+    [source_context, target_context]: [CUcontext; 2],
+    default_stream: CUstream,
+    name: &str,
+    copy: impl Fn() -> CUresult,
+) {
+    for (held, later) in [(source_context, target_context), (target_context, source_context)] {
+        ok!(cuCtxSetCurrent(held));
+        let gate = Gate::holding(default_stream);
+        ok!(cuCtxSetCurrent(target_context));
+        ok!(gate.does_not_block(&copy));
+        ok!(cuCtxSetCurrent(later));
+        let event = event();
+        ok!(cuEventRecord(event, default_stream));
+        expect!(cuEventQuery(event), CUDA_ERROR_NOT_READY, "{name} {}", held == source_context);
+        ok!(gate.blocks(|| cuEventSynchronize(event)));
+    }
+}
+
 /// Copies from the primary context of the first device to the context that is made current.
 unsafe fn copy_between_contexts(make_current: unsafe fn() -> CUcontext) {
     let source_context = context();
@@ -244,23 +264,11 @@ unsafe fn copy_between_contexts(make_current: unsafe fn() -> CUcontext) {
     expect!(cuMemcpyPeer(target, target_context, source, source_context, 17), CUDA_ERROR_INVALID_VALUE);
     ok!(cuMemcpyPeer(target, null_mut(), source, source_context, 4));
 
-    // A synchronous copy comes after the legacy streams of both contexts, and before their later work.
     let peer_copy = || cuMemcpyPeer(target, target_context, source, source_context, 4);
-    let copies: [&dyn Fn() -> CUresult; 2] = [&peer_copy, &|| cuMemcpyDtoD_v2(target, source, 4)];
-    for (index, copy) in copies.into_iter().enumerate() {
-        for (held, later) in [(source_context, target_context), (target_context, source_context)] {
-            ok!(cuCtxSetCurrent(held));
-            let gate = Gate::holding(NULL_STREAM);
-            ok!(cuCtxSetCurrent(target_context));
-            ok!(gate.does_not_block(copy));
-            ok!(cuCtxSetCurrent(later));
-            let event = event();
-            ok!(cuEventRecord(event, NULL_STREAM));
-            expect!(cuEventQuery(event), CUDA_ERROR_NOT_READY, "{index} {}", held == source_context);
-            ok!(gate.blocks(|| cuEventSynchronize(event)));
-        }
-    }
-    // It does not wait for non-blocking streams.
+    let contexts = [source_context, target_context];
+    expect_ordered_in_both(contexts, NULL_STREAM, "cuMemcpyPeer", peer_copy);
+    expect_ordered_in_both(contexts, NULL_STREAM, "cuMemcpyDtoD", || cuMemcpyDtoD_v2(target, source, 4));
+    // A synchronous copy does not wait for non-blocking streams.
     let gate = Gate::holding(source_stream);
     ok!(cuCtxSetCurrent(target_context));
     ok!(peer_copy());
@@ -272,22 +280,12 @@ unsafe fn copies_cross_contexts() {
 }
 
 unsafe fn a_synchronous_copy_is_ordered_with_both_contexts_per_thread_streams() {
-    let per_thread = 2 as CUstream;
     let (source_context, source) = (context(), upload(&[1u32]));
     let (target_context, target) = (created_context(), upload(&[0u32]));
     let copy = || by_name!(cuMemcpyPeer_ptds(target, target_context, source, source_context, 4usize));
     // The driver may load code for its first copy, which would wait for the gate.
     ok!(copy());
-    for (held, later) in [(source_context, target_context), (target_context, source_context)] {
-        ok!(cuCtxSetCurrent(held));
-        let gate = Gate::holding(per_thread);
-        ok!(cuCtxSetCurrent(target_context));
-        ok!(gate.does_not_block(copy));
-        ok!(cuCtxSetCurrent(later));
-        let event = event();
-        ok!(cuEventRecord(event, per_thread));
-        ok!(gate.blocks(|| cuEventSynchronize(event)));
-    }
+    expect_ordered_in_both([source_context, target_context], PER_THREAD_STREAM, "cuMemcpyPeer_ptds", copy);
 }
 
 unsafe fn copies_cross_devices() {
