@@ -11,7 +11,9 @@ pub const TESTS: &[Test] = tests![
     rectangles_are_copied,
     boxes_are_copied,
     copies_cross_contexts,
-    a_synchronous_copy_is_ordered_with_both_contexts_per_thread_streams,
+    a_per_thread_copy_is_not_ordered_with_the_other_context,
+    a_copy_of_managed_memory_is_ordered_with_its_context,
+    the_contexts_that_a_copy_names_count_only_for_pooled_memory,
     copies_cross_devices.with_two_devices(),
 ];
 
@@ -227,21 +229,20 @@ unsafe fn boxes_are_copied() {
     ok!(copy(peer));
 }
 
-/// Expects a synchronous copy to come after the work on both contexts' `default_stream`, and before their later work.
+/// Expects a copy to come after the work on both contexts' legacy streams, and before their later work.
 unsafe fn expect_ordered_in_both(
     [source_context, target_context]: [CUcontext; 2],
-    default_stream: CUstream,
     name: &str,
     copy: impl Fn() -> CUresult,
 ) {
     for (held, later) in [(source_context, target_context), (target_context, source_context)] {
         ok!(cuCtxSetCurrent(held));
-        let gate = Gate::holding(default_stream);
+        let gate = Gate::holding(NULL_STREAM);
         ok!(cuCtxSetCurrent(target_context));
         ok!(gate.does_not_block(&copy));
         ok!(cuCtxSetCurrent(later));
         let event = event();
-        ok!(cuEventRecord(event, default_stream));
+        ok!(cuEventRecord(event, NULL_STREAM));
         expect!(cuEventQuery(event), CUDA_ERROR_NOT_READY, "{name} {}", held == source_context);
         ok!(gate.blocks(|| cuEventSynchronize(event)));
     }
@@ -266,8 +267,8 @@ unsafe fn copy_between_contexts(make_current: unsafe fn() -> CUcontext) {
 
     let peer_copy = || cuMemcpyPeer(target, target_context, source, source_context, 4);
     let contexts = [source_context, target_context];
-    expect_ordered_in_both(contexts, NULL_STREAM, "cuMemcpyPeer", peer_copy);
-    expect_ordered_in_both(contexts, NULL_STREAM, "cuMemcpyDtoD", || cuMemcpyDtoD_v2(target, source, 4));
+    expect_ordered_in_both(contexts, "cuMemcpyPeer", peer_copy);
+    expect_ordered_in_both(contexts, "cuMemcpyDtoD", || cuMemcpyDtoD_v2(target, source, 4));
     // A synchronous copy does not wait for non-blocking streams.
     let gate = Gate::holding(source_stream);
     ok!(cuCtxSetCurrent(target_context));
@@ -279,13 +280,57 @@ unsafe fn copies_cross_contexts() {
     copy_between_contexts(created_context);
 }
 
-unsafe fn a_synchronous_copy_is_ordered_with_both_contexts_per_thread_streams() {
-    let (source_context, source) = (context(), upload(&[1u32]));
-    let (target_context, target) = (created_context(), upload(&[0u32]));
-    let copy = || by_name!(cuMemcpyPeer_ptds(target, target_context, source, source_context, 4usize));
+/// Expects a copy on `stream` of the current context neither to wait for the `other` context, nor to hold it up.
+unsafe fn expect_unordered_with(other: CUcontext, stream: CUstream, copy: impl Fn() -> CUresult) {
+    let current = get!(|context| cuCtxGetCurrent(context));
     // The driver may load code for its first copy, which would wait for the gate.
     ok!(copy());
-    expect_ordered_in_both([source_context, target_context], PER_THREAD_STREAM, "cuMemcpyPeer_ptds", copy);
+    for other_stream in [NULL_STREAM, PER_THREAD_STREAM] {
+        ok!(cuCtxSetCurrent(other));
+        let gate = Gate::holding(other_stream);
+        ok!(cuCtxSetCurrent(current));
+        ok!(gate.does_not_block(&copy));
+        ok!(gate.does_not_block(|| cuStreamSynchronize(stream)));
+        gate.open();
+
+        let gate = Gate::holding(stream);
+        ok!(gate.does_not_block(&copy));
+        ok!(cuCtxSetCurrent(other));
+        let event = event();
+        ok!(cuEventRecord(event, other_stream));
+        ok!(gate.does_not_block(|| cuEventSynchronize(event)));
+        ok!(cuCtxSetCurrent(current));
+    }
+}
+
+unsafe fn a_per_thread_copy_is_not_ordered_with_the_other_context() {
+    let (source_context, source) = (context(), upload(&[1u32]));
+    let (target_context, target) = (created_context(), upload(&[0u32]));
+    expect_unordered_with(source_context, PER_THREAD_STREAM, || {
+        by_name!(cuMemcpyPeer_ptds(target, target_context, source, source_context, 4usize))
+    });
+}
+
+unsafe fn a_copy_of_managed_memory_is_ordered_with_its_context() {
+    let managed = || get!(|address| cuMemAllocManaged(address, 4, 1));
+    let (source_context, source) = (context(), managed());
+    let (target_context, target) = (created_context(), managed());
+    let copy = || cuMemcpyDtoDAsync_v2(target, source, 4, NULL_STREAM);
+    ok!(copy());
+    expect_ordered_in_both([source_context, target_context], "managed", copy);
+}
+
+unsafe fn the_contexts_that_a_copy_names_count_only_for_pooled_memory() {
+    let (source_context, plain) = (context(), upload(&[1u32]));
+    let pooled = get!(|address| cuMemAllocAsync(address, 4, NULL_STREAM));
+    ok!(cuCtxSynchronize());
+    let named_context = created_context();
+    let (target_context, target) = (created_context(), upload(&[0u32]));
+    let copy = |source| move || cuMemcpyPeerAsync(target, target_context, source, named_context, 4, NULL_STREAM);
+    expect_unordered_with(named_context, NULL_STREAM, copy(plain));
+    expect_unordered_with(source_context, NULL_STREAM, copy(pooled));
+    expect_unordered_with(source_context, NULL_STREAM, || cuMemcpyDtoD_v2(target, pooled, 4));
+    expect_ordered_in_both([named_context, target_context], "pooled", copy(pooled));
 }
 
 unsafe fn copies_cross_devices() {

@@ -35,13 +35,6 @@ impl PrimaryContext {
     }
 }
 
-impl Context {
-    /// An error unless it is active.
-    pub(crate) fn primary_of(ordinal: usize) -> Result<std::sync::Arc<Self>> {
-        Self::get(lock(&device::all()[ordinal].primary).handle)
-    }
-}
-
 pub(super) fn is_primary(handle: Handle) -> bool {
     device_of(handle).is_some()
 }

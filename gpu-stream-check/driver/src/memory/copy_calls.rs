@@ -25,8 +25,8 @@ export! {
         copy(Call::Synchronous, rectangle.get()?.into());
     cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds (parameters: In<CopyParameters>) => copy(Call::Synchronous, parameters.get()?);
     cuMemcpyPeer | cuMemcpyPeer_ptds (to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: u64) =>
-        copy(Call::Synchronous, between([to_context, from_context], linear((DEVICE, to), (DEVICE, from), bytes))?);
-    cuMemcpy3DPeer | cuMemcpy3DPeer_ptds (parameters: In<CopyParameters>) => copy(Call::Synchronous, without_contexts(parameters.get()?)?);
+        peer_copy(Call::Synchronous, [from_context, to_context], linear((DEVICE, to), (DEVICE, from), bytes));
+    cuMemcpy3DPeer | cuMemcpy3DPeer_ptds (parameters: In<CopyParameters>) => peer_copy_3d(Call::Synchronous, parameters.get()?);
 
     cuMemcpyAsync | cuMemcpyAsync_ptsz (to: u64, from: u64, bytes: u64, stream: Handle) =>
         copy(Call::On(stream), linear((UNIFIED, to), (UNIFIED, from), bytes));
@@ -39,9 +39,9 @@ export! {
     cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz (rectangle: In<Rectangle>, stream: Handle) => copy(Call::On(stream), rectangle.get()?.into());
     cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz (parameters: In<CopyParameters>, stream: Handle) => copy(Call::On(stream), parameters.get()?);
     cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz (to: u64, to_context: Handle, from: u64, from_context: Handle, bytes: u64, stream: Handle) =>
-        copy(Call::On(stream), between([to_context, from_context], linear((DEVICE, to), (DEVICE, from), bytes))?);
+        peer_copy(Call::On(stream), [from_context, to_context], linear((DEVICE, to), (DEVICE, from), bytes));
     cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz (parameters: In<CopyParameters>, stream: Handle) =>
-        copy(Call::On(stream), without_contexts(parameters.get()?)?);
+        peer_copy_3d(Call::On(stream), parameters.get()?);
 }
 
 /// A larger upload from pageable memory blocks behind its stream.
@@ -111,16 +111,23 @@ fn linear(target: (u32, u64), source: (u32, u64), bytes: u64) -> CopyParameters 
     CopyParameters { source, target, extent: Extent { width: bytes, height: 1, depth: 1 } }
 }
 
-/// The contexts must exist or be null, but the addresses alone say whose memory it is.
-fn between(contexts: [Handle; 2], parameters: CopyParameters) -> Result<CopyParameters> {
-    contexts.into_iter().try_for_each(|context| Context::get_or_current(context).map(drop)).map(|()| parameters)
+/// The contexts must exist or be null.
+fn peer_copy(call: Call, contexts: [Handle; 2], parameters: CopyParameters) -> Result {
+    contexts.into_iter().try_for_each(|context| Context::get_or_current(context).map(drop))?;
+    copy_between(call, contexts, parameters)
 }
 
-fn without_contexts(mut parameters: CopyParameters) -> Result<CopyParameters> {
-    between([&mut parameters.target.context, &mut parameters.source.context].map(std::mem::take), parameters)
+fn peer_copy_3d(call: Call, mut parameters: CopyParameters) -> Result {
+    let contexts = [&mut parameters.source.context, &mut parameters.target.context].map(std::mem::take);
+    peer_copy(call, contexts, parameters)
 }
 
 fn copy(call: Call, parameters: CopyParameters) -> Result {
+    copy_between(call, [Handle::NULL; 2], parameters)
+}
+
+/// `contexts` are those that the call names for the source and the target, or null.
+fn copy_between(call: Call, contexts: [Handle; 2], parameters: CopyParameters) -> Result {
     let (stream, copy) = (call.stream()?, MemoryCopy::new(parameters)?);
     if parameters.extent.is_empty() {
         return Ok(());
@@ -134,7 +141,7 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
             .as_ref()
             .is_none_or(|it| matches!(it.kind, MemoryKind::Pinned { .. } | MemoryKind::Registered { .. }))
     };
-    let queue = Queue::new(call, &stream, ends);
+    let queue = Queue::new(&stream, ends, contexts);
     if ends.into_iter().any(|end| call.waits_for(end)) || ends.into_iter().all(is_on_host) || copy.target.is_pageable()
     {
         return queue.submit_and_wait(copy, Submitted::synchronize);
@@ -151,25 +158,26 @@ fn copy(call: Call, parameters: CopyParameters) -> Result {
 /// The streams that a copy takes a place in.
 struct Queue<'a> {
     stream: &'a Stream,
-    /// A copy that is synchronous, or on a legacy stream, is also on the legacy streams of the contexts whose device memory it uses.
+    /// A copy on a legacy stream is also on the legacy streams of the contexts whose device or managed memory it uses.
     others: Vec<Arc<Stream>>,
 }
 
 impl<'a> Queue<'a> {
-    fn new(call: Call, stream: &'a Stream, ends: [&Region; 2]) -> Self {
-        let (mut others, is_shared) = (Vec::new(), call == Call::Synchronous || stream.kind == StreamKind::Legacy);
-        for allocation in ends.into_iter().flat_map(|end| &end.allocation) {
+    fn new(stream: &'a Stream, ends: [&Region; 2], named_contexts: [Handle; 2]) -> Self {
+        let mut others = Vec::new();
+        for (end, named) in ends.into_iter().zip(named_contexts) {
+            let Some(allocation) = &end.allocation else { continue };
             if allocation.context != stream.context.handle {
                 lock(&allocation.notes).other_users.insert(stream.context.handle);
-                // Pooled memory is of no context, so another device's counts as its primary context's.
-                let owner = match allocation.context {
-                    Handle::NULL if allocation.device != stream.context.device.ordinal => {
-                        Context::primary_of(allocation.device)
-                    }
-                    context => Context::get(context),
-                };
-                let owner = owner.ok().filter(|_| is_shared && !allocation.is_visible_to_host());
-                others.extend(owner.as_ref().map(Stream::legacy_of));
+            }
+            let owner = match allocation.kind {
+                MemoryKind::Pinned { .. } | MemoryKind::Registered { .. } => continue,
+                // It has no context. For other kinds, the driver ignores the named one.
+                MemoryKind::Pooled { .. } => named,
+                _ => allocation.context,
+            };
+            if stream.kind == StreamKind::Legacy && owner != stream.context.handle {
+                others.extend(Context::get(owner).as_ref().map(Stream::legacy_of));
             }
         }
         Self { stream, others }
