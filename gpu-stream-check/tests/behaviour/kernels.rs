@@ -181,6 +181,7 @@ unsafe fn occupancy_follows_threads_and_shared_memory() {
 }
 
 /// Runs the kernel `k` of `items` with one argument, and expects that to fail the calls on its module too.
+/// The kernel must not end by itself: a GPU can finish it before it reports the fault, and then the synchronize succeeds.
 unsafe fn faults(items: &str, argument: impl FnOnce() -> u64, fault: CUresult) {
     context();
     let text = CString::new(format!("{HEADER}{items}")).unwrap();
@@ -195,7 +196,8 @@ unsafe fn faults(items: &str, argument: impl FnOnce() -> u64, fault: CUresult) {
 }
 
 unsafe fn misaligned_store_faults() {
-    let kernel = ".entry k(.param .u64 p) { .reg .b64 a; ld.param.u64 a, [p]; st.global.u32 [a], 1; }";
+    let kernel = ".entry k(.param .u64 p) { .reg .b64 a; ld.param.u64 a, [p];
+        again: st.volatile.global.u32 [a], 1; bra again; }";
     faults(kernel, || allocate(8) + 1, CUresult::CUDA_ERROR_MISALIGNED_ADDRESS);
 }
 
@@ -207,7 +209,8 @@ unsafe fn short_overrun_is_no_fault() {
 
 unsafe fn store_past_shared_memory_faults() {
     let kernel = ".entry k(.param .u64 p) { .shared .u32 words[4]; .reg .b32 a, b;
-        ld.param.u32 a, [p]; mov.u32 b, words; add.u32 a, a, b; st.volatile.shared.u32 [a], 1; }";
+        ld.param.u32 a, [p]; mov.u32 b, words; add.u32 a, a, b;
+        again: st.volatile.shared.u32 [a], 1; bra again; }";
     faults(kernel, || 1 << 20, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
