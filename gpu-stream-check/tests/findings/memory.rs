@@ -314,18 +314,22 @@ fn scattered_frees_leave_the_process_its_mappings() {
 }
 
 #[test]
-fn synchronous_copy_between_devices_follows_their_threads_streams() {
-    check_with(&["--devices", "2"], || {
+fn synchronous_copy_follows_another_devices_work_only_on_the_legacy_stream() {
+    fn copy_after_per_thread_fills(entry_point: &str) {
         let [source, target] = [0, 1].map(|device| {
             Stream::pair_on(device);
             let memory = allocate();
             Stream(std::ptr::without_provenance_mut(2)).fill(memory);
             memory
         });
-        let copy = call!(sys::culib().get::<extern "C" fn(u64, u64, usize) -> CUresult>(b"cuMemcpy_ptds")).unwrap();
+        let copy =
+            call!(sys::culib().get::<extern "C" fn(u64, u64, usize) -> CUresult>(entry_point.as_bytes())).unwrap();
         copy(target, source, BYTES).result().unwrap();
-    })
-    .is_quiet();
+    }
+    check_with(&["--devices", "2"], || copy_after_per_thread_fills("cuMemcpy")).is_quiet();
+    check_with(&["--devices", "2"], || copy_after_per_thread_fills("cuMemcpy_ptds"))
+        .finds(&["race"])
+        .says("written by a fill on the stream of thread 1 of device 0");
 }
 
 #[test]
